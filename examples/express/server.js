@@ -1,0 +1,28 @@
+'use strict';
+
+const express = require('express');
+const { createExpressMiddleware, createRateLimiter } = require('redis-sliding-window-limiter-rs');
+
+const port = Number(process.env.PORT || 3000);
+const redisUrl = process.env.REDIS_URL || 'memory://';
+
+// A prefix for each, so that they are counted apart.
+const logins = createRateLimiter({ redisUrl, prefix: 'login', windowSize: 60, maxRequests: 5 });
+const reads = createRateLimiter({ redisUrl, prefix: 'data', windowSize: 60, maxRequests: 100 });
+
+const app = express();
+
+app.post('/auth/login', createExpressMiddleware(logins), (req, res) => {
+  res.json({ message: 'Login attempt received', attemptsLeft: req.rateLimit?.remaining });
+});
+
+app.get('/api/data', createExpressMiddleware(reads), (_req, res) => {
+  res.json({ data: [1, 2, 3] });
+});
+
+const server = app.listen(port, (error) => {
+  if (error) throw error;
+  const address = /** @type {import('node:net').AddressInfo} */ (server.address());
+  const store = process.env.REDIS_URL ? 'REDIS_URL' : 'memory';
+  console.log(`Listening on http://localhost:${address.port}, with limits in ${store}`);
+});

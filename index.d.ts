@@ -1,0 +1,318 @@
+/** A number, or one written as text, as from `process.env`. */
+export type Numeric = number | string;
+
+/** Who is limited: a non-empty string of at most 64 KiB, a finite number or a bigint. */
+export type Identifier = string | number | bigint;
+
+export type ErrorCode =
+  | 'ERR_RATE_LIMIT_INVALID_OPTION'
+  | 'ERR_RATE_LIMIT_INVALID_IDENTIFIER'
+  | 'ERR_RATE_LIMIT_INVALID_ARGUMENT'
+  | 'ERR_RATE_LIMIT_CLOSED'
+  | 'ERR_RATE_LIMIT_QUEUE_FULL'
+  | 'ERR_RATE_LIMIT_STORE_FULL'
+  | 'ERR_RATE_LIMIT_WRONG_TYPE'
+  | 'ERR_RATE_LIMIT_BINARY_MISSING'
+  | 'ERR_RATE_LIMIT_TIMEOUT'
+  | 'ERR_RATE_LIMIT_CONNECTION'
+  | 'ERR_RATE_LIMIT_AUTH'
+  | 'ERR_RATE_LIMIT_TLS'
+  | 'ERR_RATE_LIMIT_OUT_OF_MEMORY'
+  | 'ERR_RATE_LIMIT_READ_ONLY'
+  | 'ERR_RATE_LIMIT_STORE';
+
+/** A plain `Error` with a stable code. Store failures have a `cause`. */
+export interface RateLimitError extends Error {
+  code: ErrorCode;
+  cause?: unknown;
+}
+
+/** One of several windows on an identifier. */
+export interface Limit {
+  /** Unique within the limiter. Shown in results and in the IETF headers. */
+  name: string;
+  /** Seconds, down to 0.001. */
+  windowSize: Numeric;
+  /** Units allowed in any one window. */
+  maxRequests: Numeric;
+}
+
+/** An ioredis (5, 6) or node-redis (4, 5, 6) client, cluster and sentinel ones included. */
+export type RedisClient =
+  { evalsha: (...args: any[]) => any } | { evalSha: (...args: any[]) => any };
+
+/** PEM text, or a `Buffer` of it. */
+export type Pem = string | Uint8Array;
+
+export interface TlsOptions {
+  /** Trusted in place of Node's roots, the system's and `NODE_EXTRA_CA_CERTS`. */
+  ca?: Pem | readonly Pem[] | undefined;
+  /** A client certificate, with its chain. */
+  cert?: Pem | undefined;
+  /** The client certificate's unencrypted private key. */
+  key?: Pem | undefined;
+}
+
+export interface LimiterOptions {
+  /** Seconds, down to 0.001. Default 60. */
+  windowSize?: Numeric | undefined;
+  /** Units allowed in any one window. Default 10. */
+  maxRequests?: Numeric | undefined;
+  /** Up to 16 windows, in place of `windowSize` and `maxRequests`. All are charged, or none. */
+  limits?: readonly Limit[] | undefined;
+  /** Starts every key. Give each policy its own. Default `"rate_limit:"`. */
+  prefix?: string | undefined;
+  /** Seconds for which a denial shuts the identifier out. Tries meanwhile don't extend it. */
+  blockDuration?: Numeric | undefined;
+  /** The longest that a call waits on a Redis that isn't answering. Default 1000. */
+  timeoutMs?: Numeric | undefined;
+  /**
+   * When Redis fails: reject (the default), allow, deny, or apply the limits within this process.
+   */
+  fallback?: 'error' | 'allow' | 'deny' | 'memory' | undefined;
+  /** Told when the store fails, or its failure changes kind. Default: one warning per outage. */
+  onError?: ((error: RateLimitError) => unknown) | undefined;
+  /** Repeats a denial locally, for at most 100 ms, so that floods spare Redis. Default true. */
+  denyCache?: boolean | undefined;
+}
+
+export interface RateLimiterOptions<
+  Client extends RedisClient | undefined = RedisClient | undefined,
+> extends LimiterOptions {
+  /**
+   * `redis://`, `rediss://`, `redis+cluster://h:p,h:p`, `redis+sentinel://h:p,h:p/name`, a socket
+   * path, `host:port`, or `memory://`. Give this or `redisClient`.
+   */
+  redisUrl?: string | undefined;
+  /** Your own client. The limiter never changes or closes it. */
+  redisClient?: Client | undefined;
+  /** Certificates for `redisUrl`. Giving them turns TLS on. */
+  tls?: TlsOptions | undefined;
+}
+
+/** A limit for one call: a number, or numbers by name with `limits`. 0 denies. */
+export type MaxRequests = Numeric | Readonly<Record<string, Numeric | undefined>>;
+
+export interface CallOptions {
+  /** Units to charge, a whole number from 1. Default 1. */
+  cost?: Numeric | undefined;
+  /** Replaces the limit for this call, over the existing history. */
+  maxRequests?: MaxRequests | undefined;
+}
+
+export interface Quota {
+  /** Units left after this decision. Never below 0. */
+  remaining: number;
+  /**
+   * Epoch ms on Redis's clock. Allowed: now plus the window. Denied: the first moment at which the
+   * same call would be allowed.
+   */
+  resetTime: number;
+  /** The limit that applied. */
+  limit: number;
+}
+
+/** With `limits`, its own figures are those of the longest wait, or else the least remaining. */
+export interface RateLimitResult extends Quota {
+  allowed: boolean;
+  /** Each limit's figures, if the limiter has `limits`. */
+  limits?: (Quota & { name: string })[];
+  /** Redis had failed, and `fallback` decided. */
+  degraded?: true;
+  /** The cost is above the limit, so waiting won't help. */
+  neverFits?: true;
+}
+
+export interface RateLimiterStats {
+  /** `limit` calls that were allowed. */
+  allowed: number;
+  /** `limit` calls that were denied. */
+  denied: number;
+  /** Of those two, how many `fallback` decided. */
+  degraded: number;
+  /** Of the denied, how many the deny cache answered. */
+  cached: number;
+  /** Calls of any kind that the store failed and no fallback answered. */
+  failed: number;
+  /** Calls now waiting for an answer. */
+  pending: number;
+  /** `"down"` while Redis, or any cluster node in use, is failing. */
+  state: 'connecting' | 'ready' | 'down' | 'closed';
+}
+
+export class RateLimiter<Client extends RedisClient | undefined = RedisClient | undefined> {
+  /** A limiter on your client. With `ownsRedisClient`, `disconnect` closes the client too. */
+  constructor(
+    client: NonNullable<Client>,
+    options?: LimiterOptions & { ownsRedisClient?: boolean | undefined },
+  );
+
+  /** Seconds. With `limits`, the first limit's. */
+  readonly windowSize: number;
+  /** With `limits`, the first limit's. */
+  readonly maxRequests: number;
+  readonly prefix: string;
+  /** The client, if one was given. */
+  readonly redis: Client;
+  /** Whether `disconnect` closes the connection. */
+  readonly ownsRedisClient: boolean;
+
+  /** Decides, and charges if it allows. */
+  limit(identifier: Identifier, options?: CallOptions): Promise<RateLimitResult>;
+  /** Whether that call would be allowed now, and what remains now. Charges nothing. */
+  peek(identifier: Identifier, options?: CallOptions): Promise<RateLimitResult>;
+  /**
+   * Gives back all, or `amount`, of one admission, and resolves to the units given back. `result`
+   * must be the object that `limit` returned.
+   */
+  refund(result: RateLimitResult, amount?: Numeric): Promise<number>;
+  /** Forgets the identifier's history and block. */
+  reset(identifier: Identifier): Promise<void>;
+  /** Counters since creation, and the connection's state. */
+  stats(): RateLimiterStats;
+  /** The identifier's Redis key. */
+  buildKey(identifier: Identifier): string;
+  /** Settles pending calls, then closes what the limiter opened. Later calls reject. */
+  disconnect(): Promise<void>;
+}
+
+/** Returns at once. Calls made before the connection is up wait for it. */
+export function createRateLimiter<Client extends RedisClient | undefined = undefined>(
+  options: RateLimiterOptions<Client>,
+): RateLimiter<Client>;
+
+/** A `RateLimiter`, or anything that decides as one does. */
+export interface Limiter {
+  limit(identifier: any, options?: CallOptions): Awaitable<RateLimitResult>;
+  /** Needed for `skipSuccessfulRequests` and `skipFailedRequests`. */
+  refund?(result: RateLimitResult): unknown;
+}
+
+type Awaitable<T> = T | PromiseLike<T>;
+type Json =
+  string | number | boolean | null | readonly unknown[] | { readonly [key: string]: unknown };
+
+/** Every function may be async. */
+export interface MiddlewareOptions<Req = any, Res = any> {
+  /** The identifier. A missing one is an error. Default: `ipKey(req.ip, ipv6Subnet)`. */
+  keyGenerator?: ((req: Req, res: Res) => Awaitable<Identifier | null | undefined>) | undefined;
+  /** The `message` field of a denial's body. Default `"Too many requests"`. */
+  message?: Json | ((req: Req, res: Res, result: RateLimitResult) => unknown) | undefined;
+  /** A denial's status. Default 429. */
+  statusCode?: Numeric | undefined;
+  /** Sets `req.rateLimit` to the result. Default true. */
+  attachRateLimitInfo?: boolean | undefined;
+  /** True lets the request by, uncounted. */
+  skip?: ((req: Req, res: Res) => Awaitable<boolean>) | undefined;
+  /** Units to charge. Default 1. */
+  cost?: Numeric | ((req: Req, res: Res) => Awaitable<Numeric | undefined>) | undefined;
+  /** Replaces the limit for this request. */
+  maxRequests?:
+    MaxRequests | ((req: Req, res: Res) => Awaitable<MaxRequests | undefined>) | undefined;
+  /** Refunds a successful request once its response is over. Default false. */
+  skipSuccessfulRequests?: boolean | undefined;
+  /** Refunds a failed request once its response is over. Default false. */
+  skipFailedRequests?: boolean | undefined;
+  /** Default: the status is below 400. */
+  requestWasSuccessful?: ((req: Req, res: Res) => Awaitable<boolean>) | undefined;
+  /** Answers a denial in place of the default response. The headers are already set. */
+  handler?:
+    | ((req: Req, res: Res, next: (error?: any) => void, result: RateLimitResult) => unknown)
+    | undefined;
+  /** Decides and reports, but lets every request through. Default false. */
+  dryRun?: boolean | undefined;
+  /** Sends `X-RateLimit-Limit`, `-Remaining` and `-Reset` (epoch ms). Default true. */
+  legacyHeaders?: boolean | undefined;
+  /** Sends the IETF `RateLimit` and `RateLimit-Policy` fields. Default false. */
+  standardHeaders?: boolean | undefined;
+  /** The IPv6 prefix length of the default key, or false for the whole address. Default 56. */
+  ipv6Subnet?: Numeric | false | undefined;
+}
+
+/** Functions get the request and the wrapped handler's second argument. */
+export interface FetchOptions<Req = any, Context = any, Res = any> extends Omit<
+  MiddlewareOptions<Req, Context>,
+  'keyGenerator' | 'requestWasSuccessful' | 'handler'
+> {
+  /** The identifier. A missing one is an error. */
+  keyGenerator: (request: Req, context: Context) => Awaitable<Identifier | null | undefined>;
+  /** Default: the status is below 400. A handler that throws has failed. */
+  requestWasSuccessful?: ((request: Req, response: Res) => Awaitable<boolean>) | undefined;
+  /** Returns the response to a denial. `next()` runs the wrapped handler after all. */
+  handler?:
+    | ((
+        request: Req,
+        context: Context,
+        next: () => Promise<Res>,
+        result: RateLimitResult,
+      ) => Awaitable<Res>)
+    | undefined;
+}
+
+/** For Express 4 and 5. Errors go to `next`. */
+export function createExpressMiddleware<Req = any, Res = any>(
+  limiter: Limiter,
+  options?: MiddlewareOptions<Req, Res>,
+): (req: any, res: any, next: (error?: any) => void) => Promise<void>;
+
+/** An `onRequest` hook, for the whole app or one route. */
+export function createFastifyHook<Req = any, Reply = any>(
+  limiter: Limiter,
+  options?: MiddlewareOptions<Req, Reply>,
+): (request: any, reply: any, done: (error?: any) => void) => void;
+
+/** The platform's own `Request` and `Response`, where its types are loaded. */
+type Global<Name extends string> =
+  typeof globalThis extends Record<Name, { prototype: infer T }> ? T : any;
+
+/** Wraps a Fetch handler, such as a Next.js route handler or a Hono app's `fetch`. */
+export function withRateLimit<Req = Global<'Request'>, Rest extends unknown[] = any[]>(
+  limiter: Limiter,
+  handler: (request: Req, ...rest: Rest) => Awaitable<Global<'Response'>>,
+  options: FetchOptions<Req, Rest[0], Global<'Response'>>,
+): (request: Req, ...rest: Rest) => Promise<Global<'Response'>>;
+
+/**
+ * One key for one client: no port or zone, an IPv4 address however it is wrapped, an IPv6 address
+ * as its subnet (default 56; false for the whole address). Throws for anything but an IP address.
+ */
+export function ipKey(address: string | undefined, ipv6Subnet?: Numeric | false): string;
+
+/**
+ * `token:` and a hash of the bearer token, or else `ip:` and `ipKey(req.ip)`. Use it only after
+ * the token is verified: each invented token would get a quota of its own.
+ */
+export function bearerOrIpKey(req: { ip?: string | undefined; headers: object }): string;
+
+/** Published on the `redis-sliding-window-limiter-rs:decision` diagnostics channel. */
+export interface DecisionMessage {
+  limiter: RateLimiter;
+  /** As given to `limit`: take care if yours are secrets. */
+  identifier: string;
+  cost: number;
+  result: RateLimitResult;
+  durationMs: number;
+}
+
+/** Published on the `redis-sliding-window-limiter-rs:outage` diagnostics channel. */
+export type OutageMessage =
+  | { limiter: RateLimiter; state: 'down'; error: RateLimitError }
+  | { limiter: RateLimiter; state: 'ready' };
+
+declare global {
+  namespace Express {
+    interface Request {
+      /** The result of the last rate limiter that the request met. */
+      rateLimit?: RateLimitResult;
+    }
+  }
+}
+
+declare module 'fastify' {
+  interface FastifyRequest {
+    /** The result of the last rate limiter that the request met. */
+    rateLimit?: RateLimitResult;
+  }
+}
+
+export {};

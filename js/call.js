@@ -1,0 +1,63 @@
+'use strict';
+
+/** @import { Policy } from './policy' */
+
+/** Lends its `this` to a subclass, which can then put private fields on any object. */
+class Borrowed {
+  /** @param {object} target */
+  constructor(target) {
+    return target;
+  }
+}
+
+/** A link that leaves a result a plain object, at a fraction of a WeakMap's cost. */
+class Link extends Borrowed {
+  #call;
+
+  /**
+   * @param {object} result
+   * @param {Call} call
+   */
+  constructor(result, call) {
+    super(result);
+    this.#call = call;
+  }
+
+  /** @param {object} result */
+  static follow(result) {
+    return #call in result ? result.#call : undefined;
+  }
+}
+
+/** One call to the engine. It stays with its result, for refunds and headers. */
+class Call {
+  /** @type {((outcome: any) => void) | undefined} */
+  resolve = undefined;
+  /** The time of the decision, on the store's clock. */
+  at = 0;
+  /** The store's name for the admission, or -1 if nothing was charged. */
+  ticket = -1;
+
+  /**
+   * @param {Policy} policy
+   * @param {string} identifier
+   * @param {number} cost Refunds lower it.
+   */
+  constructor(policy, identifier, cost) {
+    this.policy = policy;
+    this.identifier = identifier;
+    this.cost = cost;
+  }
+
+  /** @param {object} result */
+  linkFrom(result) {
+    new Link(result, this);
+  }
+
+  /** @param {unknown} result */
+  static behind(result) {
+    return Link.follow(Object(result));
+  }
+}
+
+module.exports = { Call };

@@ -1,0 +1,44 @@
+'use strict';
+
+// Who a request is from.
+
+const { createHash } = require('node:crypto');
+const { invalidIdentifier } = require('../errors');
+const { wholeNumber } = require('../input');
+const native = require('../native');
+
+const BEARER = /^\s*bearer\s+(\S+)\s*$/i;
+
+/**
+ * @param {unknown} subnet
+ * @returns {number} 128 for the whole address.
+ */
+function readSubnet(subnet = 56) {
+  const whole =
+    subnet === false || (typeof subnet === 'string' && subnet.trim().toLowerCase() === 'false');
+  return whole ? 128 : wholeNumber(subnet, 'ipv6Subnet', 1, 128);
+}
+
+/**
+ * @param {string | undefined} address
+ * @param {number | string | false} [ipv6Subnet]
+ */
+function ipKey(address, ipv6Subnet) {
+  const subnet = readSubnet(ipv6Subnet);
+  if (!address) throw invalidIdentifier('identifier is required');
+  const key = typeof address === 'string' && native.ipKey(address, subnet);
+  // As a key, each made-up address would get a quota of its own.
+  if (!key) throw invalidIdentifier("The client's address is not an IP address");
+  return key;
+}
+
+/** @param {{ ip?: string, headers?: any }} request */
+function bearerOrIpKey({ ip, headers }) {
+  const authorization =
+    typeof headers?.get === 'function' ? headers.get('authorization') : headers?.authorization;
+  const token = BEARER.exec(authorization ?? '')?.[1];
+  if (!token) return `ip:${ipKey(ip)}`;
+  return `token:${createHash('sha256').update(token).digest('hex').slice(0, 16)}`;
+}
+
+module.exports = { bearerOrIpKey, ipKey, readSubnet };

@@ -1,0 +1,49 @@
+'use strict';
+
+const { Gate } = require('./gate');
+const { createMiddleware } = require('./middleware');
+
+/** A request that has come through more unknown proxies than anyone would list or count. */
+const STRANGER = {
+  socket: { remoteAddress: '192.0.2.1' },
+  headers: { 'x-forwarded-for': `198.51.100.1${', 192.0.2.1'.repeat(32)}` },
+};
+
+/** @type {import('./middleware').Framework} */
+const FASTIFY = {
+  rawResponse: (reply) => reply.raw,
+  headersOf: (reply) => ({
+    get: (name) => reply.getHeader(name),
+    set: (name, value) => reply.header(name, value),
+  }),
+  send: (reply, status, body) => reply.code(status).send(body),
+  appOf: (request) => request.server.server,
+  // Fastify doesn't show the setting, only its effect on a request's address.
+  proxiesTrusted(request) {
+    if (!request.ips) return 'none';
+    return Object.create(request, { raw: { value: STRANGER } }).ip === '198.51.100.1'
+      ? 'all'
+      : 'some';
+  },
+  trustSetting: "Fastify's trustProxy",
+};
+
+/**
+ * @param {unknown} limiter
+ * @param {object} [options]
+ */
+function createFastifyHook(limiter, options) {
+  const middleware = createMiddleware(new Gate(limiter, options), FASTIFY);
+  /**
+   * Fastify would take a returned promise for a second `done`.
+   *
+   * @param {unknown} request
+   * @param {unknown} reply
+   * @param {(error?: Error) => void} done
+   */
+  return function rateLimitHook(request, reply, done) {
+    middleware(request, reply, done).catch(done);
+  };
+}
+
+module.exports = { createFastifyHook };

@@ -1,0 +1,103 @@
+'use strict';
+
+// A result as response headers, beside those that other limiters on the route have set.
+
+const { Call } = require('../call');
+
+/** @import { RateLimitResult } from '../../index' */
+
+/**
+ * @typedef {object} HeaderBag
+ * @property {(name: string) => unknown} get
+ * @property {(name: string, value: string) => unknown} set
+ */
+
+/** The largest integer that a structured field can hold. */
+const LARGEST_INTEGER = 999_999_999_999_999;
+
+/**
+ * Counts from the decision, on the store's clock: ours may be wrong.
+ *
+ * @param {RateLimitResult} result
+ * @param {number} moment
+ */
+function secondsUntil(result, moment) {
+  return Math.max(0, Math.ceil((moment - (Call.behind(result)?.at ?? Date.now())) / 1000));
+}
+
+/**
+ * @param {HeaderBag} headers
+ * @param {RateLimitResult} result
+ */
+function setRetryAfter(headers, result) {
+  if (!result.neverFits && Number.isFinite(result.resetTime)) {
+    headers.set('Retry-After', String(Math.max(1, secondsUntil(result, result.resetTime))));
+  }
+}
+
+/**
+ * @param {HeaderBag} headers
+ * @param {RateLimitResult} result
+ */
+function showsTighterLimit(headers, { remaining, resetTime }) {
+  const shown = Number(headers.get('X-RateLimit-Remaining') ?? NaN);
+  if (Number.isNaN(shown)) return false;
+  if (headers.get('Retry-After')) return true;
+  return shown === remaining
+    ? Number(headers.get('X-RateLimit-Reset')) > resetTime
+    : shown < remaining;
+}
+
+/**
+ * @param {HeaderBag} headers
+ * @param {RateLimitResult} result
+ * @param {boolean} refused
+ */
+function setLegacyHeaders(headers, result, refused) {
+  if (!refused && showsTighterLimit(headers, result)) return;
+  headers.set('X-RateLimit-Limit', String(result.limit));
+  headers.set('X-RateLimit-Remaining', String(result.remaining));
+  headers.set('X-RateLimit-Reset', String(result.resetTime));
+}
+
+/**
+ * A structured field's string holds printable ASCII only, so the rest is percent-encoded.
+ *
+ * @param {string} name
+ */
+function quote(name) {
+  const ascii = name.toWellFormed().replace(/[^ -$&-~]+/g, encodeURIComponent);
+  return `"${ascii.replace(/["\\]/g, '\\$&')}"`;
+}
+
+/**
+ * @param {HeaderBag} headers
+ * @param {string} field
+ * @param {string[]} items
+ */
+function appendItems(headers, field, items) {
+  headers.set(field, [headers.get(field) ?? [], items].flat().join(', '));
+}
+
+/**
+ * @param {HeaderBag} headers
+ * @param {RateLimitResult} result
+ * @param {number | undefined} windowSize For a result that isn't ours.
+ */
+function setStandardHeaders(headers, result, windowSize) {
+  const quotas = result.limits ?? [{ ...result, name: 'default' }];
+  const windows = Call.behind(result)?.policy.windows;
+  const integer = (/** @type {number} */ number) => Math.min(Math.ceil(number), LARGEST_INTEGER);
+  const policies = quotas.map(({ name, limit }, index) => {
+    const seconds = windows?.[index].seconds ?? windowSize;
+    return `${quote(name)};q=${integer(limit)}${seconds ? `;w=${integer(seconds)}` : ''}`;
+  });
+  const states = quotas.map(
+    ({ name, remaining, resetTime }) =>
+      `${quote(name)};r=${integer(remaining)};t=${secondsUntil(result, resetTime)}`,
+  );
+  appendItems(headers, 'RateLimit-Policy', policies);
+  appendItems(headers, 'RateLimit', states);
+}
+
+module.exports = { setLegacyHeaders, setRetryAfter, setStandardHeaders };

@@ -1,0 +1,85 @@
+'use strict';
+
+// The options that every framework's adapter takes, checked once.
+
+const { invalidOption } = require('../errors');
+const { flag, isRecord, optionalFunction, optionsIn, wholeNumber } = require('../input');
+const { bearerOrIpKey, ipKey, readSubnet } = require('./client-key');
+
+const KNOWN = [
+  'keyGenerator',
+  'message',
+  'statusCode',
+  'attachRateLimitInfo',
+  'skip',
+  'cost',
+  'maxRequests',
+  'skipSuccessfulRequests',
+  'skipFailedRequests',
+  'requestWasSuccessful',
+  'handler',
+  'dryRun',
+  'legacyHeaders',
+  'standardHeaders',
+  'ipv6Subnet',
+];
+
+/**
+ * @param {unknown} value
+ * @returns {(...args: any[]) => any}
+ */
+const asFunction = (value) =>
+  typeof value === 'function' ? /** @type {any} */ (value) : () => value;
+
+/**
+ * A fixed value is checked now, and a function's when it has returned one.
+ *
+ * @param {unknown} value
+ * @param {string} name
+ * @param {number} lowest
+ */
+function readAmount(value, name, lowest) {
+  if (value === undefined) return undefined;
+  const checkedLater = typeof value === 'function' || (name === 'maxRequests' && isRecord(value));
+  return asFunction(checkedLater ? value : wholeNumber(value, name, lowest));
+}
+
+/**
+ * @param {any} limiter
+ * @param {unknown} given
+ */
+function readHttpOptions(limiter, given = {}) {
+  if (typeof limiter?.limit !== 'function')
+    throw invalidOption('A valid limiter instance is required');
+  const options = optionsIn(given, "the middleware's options", KNOWN);
+  const { statusCode = 429, message = 'Too many requests' } = options;
+  const subnet = readSubnet(options.ipv6Subnet);
+  const keyGenerator = optionalFunction(options.keyGenerator, 'keyGenerator');
+  const refundSuccesses = flag(options.skipSuccessfulRequests, 'skipSuccessfulRequests', false);
+  const refundFailures = flag(options.skipFailedRequests, 'skipFailedRequests', false);
+  if ((refundSuccesses || refundFailures) && typeof limiter.refund !== 'function') {
+    throw invalidOption(
+      'skipSuccessfulRequests and skipFailedRequests need a limiter with refund()',
+    );
+  }
+  return {
+    keyGenerator:
+      keyGenerator ?? ((/** @type {{ ip?: string }} */ request) => ipKey(request.ip, subnet)),
+    keysByAddress: !keyGenerator || keyGenerator === bearerOrIpKey,
+    message: asFunction(message),
+    statusCode: wholeNumber(statusCode, 'statusCode', 200, 599),
+    attach: flag(options.attachRateLimitInfo, 'attachRateLimitInfo', true),
+    skip: optionalFunction(options.skip, 'skip'),
+    cost: readAmount(options.cost, 'cost', 1),
+    maxRequests: readAmount(options.maxRequests, 'maxRequests', 0),
+    refundSuccesses,
+    refundFailures,
+    wasSuccessful: optionalFunction(options.requestWasSuccessful, 'requestWasSuccessful'),
+    handler: optionalFunction(options.handler, 'handler'),
+    dryRun: flag(options.dryRun, 'dryRun', false),
+    legacyHeaders: flag(options.legacyHeaders, 'legacyHeaders', true),
+    standardHeaders: flag(options.standardHeaders, 'standardHeaders', false),
+  };
+}
+
+module.exports = { readHttpOptions };

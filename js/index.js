@@ -1,0 +1,17 @@
+'use strict';
+
+const { bearerOrIpKey, ipKey } = require('./http/client-key');
+const { createExpressMiddleware } = require('./http/express');
+const { createFastifyHook } = require('./http/fastify');
+const { withRateLimit } = require('./http/fetch');
+const { RateLimiter, createRateLimiter } = require('./limiter');
+
+module.exports = {
+  RateLimiter,
+  bearerOrIpKey,
+  createExpressMiddleware,
+  createFastifyHook,
+  createRateLimiter,
+  ipKey,
+  withRateLimit,
+};

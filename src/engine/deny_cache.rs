@@ -1,0 +1,70 @@
+//! Recent denials, so that a flood is answered without the store.
+
+use std::time::{Duration, Instant};
+
+use ahash::AHashMap;
+
+use crate::call::Demand;
+use crate::decision::Decision;
+use crate::key::Key;
+
+/// The longest that a reset or a refund made elsewhere can go unnoticed.
+const TRUST: Duration = Duration::from_millis(100);
+const MOST_ENTRIES: usize = 10_000;
+
+struct Denial {
+    demand: Demand,
+    decision: Decision,
+    sent: Instant,
+    until: Instant,
+}
+
+pub struct DenyCache {
+    denials: AHashMap<Key, Denial>,
+    cleared: Instant,
+    swept: Instant,
+}
+
+impl DenyCache {
+    pub fn new(now: Instant) -> Self {
+        Self { denials: AHashMap::new(), cleared: now, swept: now }
+    }
+
+    /// Answers only the very call that was denied: any other would have another `resetTime`.
+    pub fn get(&self, key: &str, demand: &Demand, now: Instant) -> Option<Decision> {
+        let denial = self.denials.get(key)?;
+        (now < denial.until && denial.demand == *demand).then(|| {
+            let age = now.duration_since(denial.sent).as_millis() as u64;
+            Decision { at: denial.decision.at + age, ..denial.decision.clone() }
+        })
+    }
+
+    pub fn insert(&mut self, key: &Key, demand: &Demand, decision: &Decision, sent: Instant) {
+        if sent < self.cleared || self.denials.len() >= MOST_ENTRIES {
+            return self.remove(key);
+        }
+        // The store's time was rounded down, so the wait may be up to 1 ms shorter.
+        let until = sent + TRUST.min(Duration::from_millis(decision.wait().saturating_sub(1)));
+        let denial = Denial { demand: demand.clone(), decision: decision.clone(), sent, until };
+        self.denials.insert(key.clone(), denial);
+    }
+
+    pub fn remove(&mut self, key: &str) {
+        if !self.denials.is_empty() {
+            self.denials.remove(key);
+        }
+    }
+
+    /// Forgets every denial, those still on their way from the store too.
+    pub fn clear(&mut self, now: Instant) {
+        self.denials.clear();
+        self.cleared = now;
+    }
+
+    pub fn sweep(&mut self, now: Instant) {
+        if now > self.swept + TRUST {
+            self.denials.retain(|_, denial| now < denial.until);
+            self.swept = now;
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! Builds an engine from options that JavaScript has checked.
+
+use std::rc::Rc;
+use std::task::Waker;
+use std::time::Duration;
+
+use napi_derive::napi;
+
+use crate::engine::{Engine, Fallback, Sharing};
+use crate::error::Result;
+use crate::policy::{Policy, Window};
+use crate::store::Store;
+use crate::store::memory::{DEFAULT_BUDGET, MemoryStore, epoch_ms};
+use crate::store::redis::network::Network;
+use crate::store::redis::network::tls::{self, TlsOptions};
+use crate::store::redis::network::url::Target;
+use crate::store::redis::relay::Relay;
+use crate::store::redis::{RedisStore, Settings};
+
+#[napi(object, object_to_js = false)]
+pub struct Config {
+    pub prefix: String,
+    pub windows: Vec<WindowConfig>,
+    pub block_ms: i64,
+    pub timeout_ms: i64,
+    #[napi(ts_type = "'error' | 'allow' | 'deny' | 'memory'")]
+    pub fallback: String,
+    pub deny_cache: bool,
+    /// With neither this nor `client`, the store is in memory.
+    pub url: Option<String>,
+    pub tls: Option<TlsConfig>,
+    pub client: Option<ClientConfig>,
+}
+
+#[napi(object, object_to_js = false)]
+pub struct WindowConfig {
+    pub length_ms: i64,
+    pub limit: i64,
+}
+
+#[napi(object, object_to_js = false)]
+pub struct TlsConfig {
+    pub ca: Option<String>,
+    pub cert: Option<String>,
+    pub key: Option<String>,
+}
+
+#[napi(object, object_to_js = false)]
+pub struct ClientConfig {
+    pub key_prefix: String,
+    pub is_cluster: bool,
+    /// Where the client connects, as a `redisUrl`. Failing that, any name for the client itself.
+    pub address: String,
+}
+
+pub struct Assembly {
+    pub engine: Engine,
+    pub relay: Option<Rc<Relay>>,
+    pub shares_log: bool,
+    pub ignored_parameters: Vec<String>,
+}
+
+/// `prefix` is what keys start with, colon included.
+pub fn assemble(
+    config: Config,
+    prefix: &str,
+    host: Waker,
+    host_roots: impl FnOnce() -> String,
+) -> Result<Assembly> {
+    let window = |window: &WindowConfig| Window {
+        length: window.length_ms as u64,
+        limit: window.limit as u64,
+    };
+    let windows = config.windows.iter().map(window).collect();
+    let policy = Rc::new(Policy { windows, block_duration: config.block_ms as u64 });
+    let timeout = Duration::from_millis(config.timeout_ms as u64);
+    let settings = Settings { policy: policy.clone(), timeout, spare_key: prefix, host };
+
+    let (mut relay, mut ignored_parameters) = (None, Vec::new());
+    let (store, shared_name): (Box<dyn Store>, _) = if let Some(client) = config.client {
+        let server =
+            Target::parse(&client.address).map_or(client.address, |target| target.identity());
+        let name = format!("{server} {}{prefix}", client.key_prefix);
+        let transport = relay.insert(Relay::new(client.key_prefix, client.is_cluster)).clone();
+        (Box::new(RedisStore::new(settings, |_| transport)?), Some(name))
+    } else if let Some(url) = config.url {
+        let mut target = Target::parse(&url)?;
+        ignored_parameters = std::mem::take(&mut target.ignored_parameters);
+        let name = format!("{} {prefix}", target.identity());
+        // As in ioredis, TLS options turn it on whatever the scheme.
+        let options = config.tls.map(|TlsConfig { ca, cert, key }| TlsOptions { ca, cert, key });
+        let options = options.or(target.tls.then(TlsOptions::default));
+        let tls = options.map(|options| tls::connector(&options, host_roots)).transpose()?;
+        let store = RedisStore::new(settings, |spawner| Network::open(target, tls, spawner))?;
+        (Box::new(store.warm_up()), Some(name))
+    } else {
+        (Box::new(MemoryStore::new(policy.clone(), DEFAULT_BUDGET, epoch_ms)), None)
+    };
+
+    let fallback = match config.fallback.as_str() {
+        "allow" => Fallback::Allow,
+        "deny" => Fallback::Deny,
+        "memory" => Fallback::memory(policy.clone()),
+        _ => Fallback::Error,
+    };
+    // The memory store answers as fast as the cache would.
+    let cache_denials = config.deny_cache && shared_name.is_some();
+    let sharing = Sharing::join(shared_name, &policy);
+    let shares_log = sharing.clashes;
+    let engine = Engine::new(policy, store, sharing, fallback, cache_denials);
+    Ok(Assembly { engine, relay, shares_log, ignored_parameters })
+}
