@@ -20,7 +20,7 @@ const SPREAD = {
   limit: 1000,
   windowSize: 60,
   expect: 'counted',
-  warmUpMs: 300,
+  warmUpMs: 150,
 };
 const NO_LIMIT = 1e9;
 

@@ -1,7 +1,7 @@
 'use strict';
 
-// npm run bench -- [--suite peers,cluster,delay,scaling,storage] [--load spread,...] [--rounds 7]
-//                  [--round-ms 700] [--write]
+// npm run bench -- [--suite peers,cluster,delay,scaling,storage] [--load spread,...] [--rounds 11]
+//                  [--round-ms 400] [--write]
 
 const fs = require('node:fs');
 const os = require('node:os');
@@ -31,8 +31,8 @@ const { values: flags } = parseArgs({
   options: {
     suite: { type: 'string', default: 'peers,cluster,delay,scaling,storage' },
     load: { type: 'string', default: Object.keys(LOADS).join() },
-    rounds: { type: 'string', default: '7' },
-    'round-ms': { type: 'string', default: '700' },
+    rounds: { type: 'string', default: '11' },
+    'round-ms': { type: 'string', default: '400' },
     write: { type: 'boolean', default: false },
   },
 });

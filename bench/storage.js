@@ -72,7 +72,9 @@ async function timeByLength(server) {
    */
   async function measure(entries, cost, allowed) {
     await limiter.reset('log');
-    await Promise.all(Array.from({ length: entries }, () => limiter.limit('log', { cost })));
+    // A few at a time: a long run of calls would be stored as one entry.
+    for (let made = 0; made < entries; made += 20)
+      await Promise.all(Array.from({ length: 20 }, () => limiter.limit('log', { cost })));
     await server.admin.config('RESETSTAT');
     const options = { cost, maxRequests: allowed ? HIGH_LIMIT : (entries * cost) / 2 };
     for (let call = 0; call < CALLS_PER_ROUND; call++) {

@@ -6,7 +6,7 @@
 const { setImmediate } = require('node:timers');
 const { openEngine } = require('./engine');
 const { Relay } = require('./relay');
-const { CallRows, Kind, MOST_OUTCOMES, OutcomeRows } = require('./wire');
+const { CallRows, Kind, MOST_OUTCOMES, Occasion, OutcomeRows } = require('./wire');
 
 /** @import { Call } from './call' */
 /** @import { Settings } from './options' */
@@ -72,14 +72,15 @@ class Batcher {
    * @returns {Promise<any>}
    */
   submit(verb, call, limits) {
+    while (this.#rows.isFull) this.pump(Occasion.MID_BURST);
     const promise = new Promise(captureResolve);
     call.resolve = lastResolve;
     lastResolve = undefined;
     const tag = this.#freeTags.pop() ?? this.#calls.length;
     this.#calls[tag] = call;
     if (this.pending++ === 0) busy.add(this);
-    if (this.#rows.add(tag, verb, call, limits)) this.pump(false);
-    else if (this.#rows.count === 1) this.#scheduleFlush();
+    this.#rows.add(tag, verb, call, limits);
+    if (this.#rows.count === 1) this.#scheduleFlush();
     return promise;
   }
 
@@ -88,13 +89,13 @@ class Batcher {
     if (this.pending > 0) await new Promise((resolve) => (this.#onIdle = () => resolve(undefined)));
   }
 
-  /** @param {boolean} loopTurned Whether the event loop called, and not the app's own code. */
-  pump(loopTurned) {
+  /** @param {number} occasion */
+  pump(occasion) {
     const rows = this.#rows;
     let status;
     do {
       status = this.engine.pump(
-        loopTurned,
+        occasion,
         rows.count,
         rows.cells,
         rows.identifiers,
@@ -123,12 +124,12 @@ class Batcher {
 
   #flushNow = () => {
     this.#flushingNow = false;
-    if (this.#rows.count > 0) this.pump(false);
+    if (this.#rows.count > 0) this.pump(Occasion.END_OF_BURST);
   };
 
   #flushLater = () => {
     this.#flushingLater = false;
-    if (this.#rows.count > 0) this.pump(true);
+    if (this.#rows.count > 0) this.pump(Occasion.LOOP_TURNED);
   };
 
   /** @param {number} count */

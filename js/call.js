@@ -37,16 +37,39 @@ class Call {
   at = 0;
   /** The store's name for the admission, or -1 if nothing was charged. */
   ticket = -1;
+  /** @type {Call} The first of the calls that the store keeps as one admission. */
+  first = this;
+  /** On that first call: the units that the admission holds. */
+  held = 0;
 
   /**
    * @param {Policy} policy
    * @param {string} identifier
-   * @param {number} cost Refunds lower it.
+   * @param {number} cost Refunds lower it. For a refund itself, what the admission is to keep.
    */
   constructor(policy, identifier, cost) {
     this.policy = policy;
     this.identifier = identifier;
     this.cost = cost;
+  }
+
+  /**
+   * @param {number} ticket
+   * @param {Call | undefined} previous The call that settled just before.
+   */
+  admit(ticket, previous) {
+    this.ticket = ticket;
+    if (previous?.ticket === ticket) this.first = previous.first;
+    this.first.held += this.cost;
+  }
+
+  /**
+   * @param {number} units Negative to undo.
+   * @returns {number} What the admission is to keep.
+   */
+  release(units) {
+    this.cost -= units;
+    return (this.first.held -= units);
   }
 
   /** @param {object} result */

@@ -6,12 +6,16 @@ const { invalidOption, messageOf, warn } = require('./errors');
 const { warnOfUnknown } = require('./input');
 const { NativeEngine } = require('./native');
 const { nodeRoots } = require('./tls');
+const { Occasion } = require('./wire');
 
 /** @import { Settings } from './options' */
 
+// Both report a libuv version, and Bun aborts if it is used.
+const hasLibuv = !process.versions.bun && !process.versions.deno;
+
 /**
  * @param {Settings} settings
- * @param {WeakRef<{ pending: number, pump(loopTurned: boolean): void }>} owner
+ * @param {WeakRef<{ pending: number, pump(occasion: number): void }>} owner
  */
 function openEngine(settings, owner) {
   const engine = construct(settings, ...callbacksFor(owner));
@@ -35,7 +39,7 @@ function openEngine(settings, owner) {
  */
 function callbacksFor(owner) {
   // Tools such as jest ask the resource whether it keeps the process alive.
-  return [() => owner.deref()?.pump(true), { hasRef: () => Boolean(owner.deref()?.pending) }];
+  return [() => owner.deref()?.pump(Occasion.LOOP_TURNED), { hasRef: () => Boolean(owner.deref()?.pending) }];
 }
 
 /**
@@ -49,7 +53,18 @@ function construct(
   resource,
 ) {
   const { windows, blockMs } = policy;
-  const config = { prefix, windows, blockMs, timeoutMs, fallback, denyCache, url, tls, client };
+  const config = {
+    prefix,
+    windows,
+    blockMs,
+    timeoutMs,
+    fallback,
+    denyCache,
+    url,
+    tls,
+    client,
+    hasLibuv,
+  };
   try {
     return new NativeEngine(config, wake, resource, nodeRoots);
   } catch (error) {

@@ -108,16 +108,15 @@ class RateLimiter {
     const units = Math.min(asked, admission.cost);
     if (admission.ticket < 0 || units === 0) return 0;
 
-    admission.cost -= units;
-    const call = new Call(admission.policy, admission.identifier, admission.cost);
+    const call = new Call(admission.policy, admission.identifier, admission.release(units));
     call.ticket = admission.ticket;
     let given = 0;
     try {
       given = await this.#submit(Verb.REFUND, call);
-      return given;
+      return Math.min(given, units);
     } finally {
       // The store is told what to keep, so trying again after a failure can't give back twice.
-      if (given === 0) admission.cost += units;
+      if (given === 0) admission.release(-units);
     }
   }
 

@@ -6,6 +6,8 @@
 /** @import { Call } from './call' */
 /** @import { Policy } from './policy' */
 
+const Occasion = { MID_BURST: 0, END_OF_BURST: 1, LOOP_TURNED: 2 };
+
 const Verb = { TAKE: 0, PEEK: 1, REFUND: 2, RESET: 3 };
 /** Added to a verb when the identifier is the key as it stands. */
 const WHOLE_KEY = 4;
@@ -35,7 +37,6 @@ class CallRows {
    * @param {number} verb
    * @param {Call} call
    * @param {number[] | undefined} limits
-   * @returns {boolean} Whether that was the last free row.
    */
   add(tag, verb, { identifier, cost, ticket }, limits) {
     const { cells } = this;
@@ -47,8 +48,11 @@ class CallRows {
     cells[row + 4] = ticket;
     if (limits) cells.set(limits, row + 5);
     this.identifiers += identifier;
-    return this.count === MOST_CALLS;
   }
+
+  get isFull() {
+ return this.count === MOST_CALLS;
+ }
 
   clear() {
     this.count = 0;
@@ -57,6 +61,9 @@ class CallRows {
 }
 
 class OutcomeRows {
+  /** @type {Call | undefined} */
+  #lastAdmitted;
+
   /** @param {Policy} policy */
   constructor(policy) {
     this.width = 6 + 3 * policy.windows.length;
@@ -95,7 +102,10 @@ class OutcomeRows {
       limit: cells[binding + 2],
     };
     call.at = cells[row + 3];
-    call.ticket = cells[row + 4];
+    if (cells[row + 4] >= 0) {
+      call.admit(cells[row + 4], this.#lastAdmitted);
+      this.#lastAdmitted = call;
+    }
     call.linkFrom(result);
     if (call.policy.named) {
       result.limits = call.policy.windows.map(({ name }, window) => {
@@ -114,4 +124,4 @@ class OutcomeRows {
   }
 }
 
-module.exports = { CallRows, Kind, MOST_OUTCOMES, OutcomeRows, Verb, WHOLE_KEY };
+module.exports = { CallRows, Kind, MOST_OUTCOMES, Occasion, OutcomeRows, Verb, WHOLE_KEY };

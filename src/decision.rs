@@ -22,7 +22,7 @@ pub struct Decision {
     pub degraded: bool,
     /// When it was made, on the store's clock.
     pub at: u64,
-    /// Set if something was charged.
+    /// Set if something was charged. Consecutive decisions may share one admission and its ticket.
     pub ticket: Option<Ticket>,
     /// One for each window.
     pub quotas: SmallVec<[Quota; 1]>,

@@ -1,7 +1,8 @@
 //! Runs futures on the caller's thread, inside the caller's own event loop.
 //!
 //! Handing a call to another thread and back costs more than deciding it. So sockets are written
-//! and read right here, and one tokio thread for the whole process only reports readiness.
+//! and read right here. One tokio thread for the whole process only reports that a timer is due,
+//! or that a socket is ready where the host's loop is not watching it.
 
 use std::cell::RefCell;
 use std::rc::{Rc, Weak};

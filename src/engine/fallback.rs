@@ -56,7 +56,7 @@ impl Fallback {
             Action::Take(demand) | Action::Peek(demand) => {
                 let verdict = blind_verdict(policy, demand, allow && !demand.never_fits(policy));
                 let verdicts = smallvec![verdict; step.tags.len()];
-                Ok(Answer::Verdicts { verdicts, first_ticket: FIRST_TICKET })
+                Ok(Answer::Verdicts { verdicts, first_ticket: FIRST_TICKET, shared: false })
             }
             Action::Refund { .. } => Ok(Answer::Refunded(0)),
             // There is no answer to make up: the history is still there.

@@ -15,7 +15,7 @@ use crate::store::{MOST_CALLS_IN_A_STEP, Step};
 
 /// Larger batches are no cheaper, and leave Node and Redis idle in turn.
 const MOST_STEPS_IN_A_BATCH: usize = 64;
-/// With the steps' own arguments, this stays under the 3,999 that some services allow a command.
+/// Redis serves nobody else while a script runs.
 const MOST_CALLS_IN_A_BATCH: usize = 2048;
 /// A burst waits here, where it can't time out, and not in the store.
 const MOST_STEPS_OUT: usize = 2048;
@@ -45,6 +45,10 @@ impl Lines {
 
     pub fn has(&self, key: &str) -> bool {
         self.lines.contains_key(key)
+    }
+
+    pub fn can_fill_batch(&self) -> bool {
+        self.ready.len() >= MOST_STEPS_IN_A_BATCH
     }
 
     pub fn push(&mut self, key: &str, action: Action, tag: Tag) {

@@ -24,6 +24,16 @@ use crate::store::{Answer, Notice, Report, State, Step, Store};
 
 pub const MOST_PENDING_CALLS: usize = 1_000_000;
 
+/// Why the engine is being run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Occasion {
+    /// More calls are about to follow, and will bring another run. Only full batches leave.
+    MidBurst,
+    EndOfBurst,
+    /// The host's event loop has run since the last time.
+    HostTurned,
+}
+
 pub struct Engine {
     policy: Rc<Policy>,
     store: Box<dyn Store>,
@@ -64,8 +74,7 @@ impl Engine {
     }
 
     /// Takes the calls that `gather` submits, and gets as far with all calls as the store allows.
-    /// `host_turned` says that the host's event loop has run since the last time.
-    pub fn pump(&mut self, host_turned: bool, gather: impl FnOnce(&mut Intake<'_>)) {
+    pub fn pump(&mut self, occasion: Occasion, gather: impl FnOnce(&mut Intake<'_>)) {
         self.now = Instant::now();
         let relieved = self.sharing.take_news_of_relief();
         match &mut self.deny_cache {
@@ -77,11 +86,11 @@ impl Engine {
             memory.tidy();
         }
         gather(&mut Intake(self));
-        if host_turned {
+        if occasion == Occasion::HostTurned {
             self.store.host_turned();
         }
         loop {
-            self.dispatch();
+            self.dispatch(occasion);
             self.store.poll(&mut self.reports, &mut self.notices);
             if self.reports.is_empty() {
                 return;
@@ -139,7 +148,7 @@ impl Engine {
         }
     }
 
-    fn dispatch(&mut self) {
+    fn dispatch(&mut self, occasion: Occasion) {
         let mut answer_from_cache = |step: &Step| {
             let (Action::Take(demand), Some(cache)) = (&step.action, &self.deny_cache) else {
                 return false;
@@ -148,7 +157,9 @@ impl Engine {
             step.tags.iter().for_each(|tag| self.outbox.push_cached(*tag, denial.clone()));
             true
         };
-        while let Some(batch) = self.lines.next_batch(&mut answer_from_cache) {
+        while (occasion != Occasion::MidBurst || self.lines.can_fill_batch())
+            && let Some(batch) = self.lines.next_batch(&mut answer_from_cache)
+        {
             self.store.send(batch, self.sharing.retention());
         }
     }

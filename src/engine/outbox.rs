@@ -58,9 +58,9 @@ impl Outbox {
         answer: Result<Answer>,
         degraded: bool,
     ) {
-        let shared = match (answer, &step.action) {
+        let outcome = match (answer, &step.action) {
             (
-                Ok(Answer::Verdicts { verdicts, first_ticket }),
+                Ok(Answer::Verdicts { verdicts, first_ticket, shared }),
                 Action::Take(demand) | Action::Peek(demand),
             ) => {
                 let is_take = matches!(step.action, Action::Take(_));
@@ -74,7 +74,8 @@ impl Outbox {
                     let charged = if admitted { demand.cost.saturating_mul(nth as u64) } else { 0 };
                     let mut decision = Decision::new(policy, demand, verdict, charged);
                     decision.degraded = degraded;
-                    decision.ticket = admitted.then_some(ticket);
+                    let calls_before = if shared { nth as u64 - 1 } else { 0 };
+                    decision.ticket = admitted.then_some(ticket - calls_before);
                     self.counters.allowed += u64::from(admitted);
                     self.counters.denied += u64::from(is_take && !admitted);
                     self.counters.degraded += u64::from(is_take && degraded);
@@ -89,6 +90,6 @@ impl Outbox {
                 Outcome::Failed(error)
             }
         };
-        self.outcomes.extend(step.tags.iter().map(|tag| (*tag, shared.clone())));
+        self.outcomes.extend(step.tags.iter().map(|tag| (*tag, outcome.clone())));
     }
 }

@@ -4,6 +4,8 @@
 #![cfg_attr(test, allow(dead_code))]
 
 mod setup;
+#[cfg(unix)]
+mod uv;
 mod values;
 mod wake;
 mod wire;
@@ -71,9 +73,17 @@ impl NativeEngine {
     ) -> napi::Result<Self> {
         let doorbell = Doorbell::new(env, wake, resource)?;
         let (keys, windows) = (KeyBuilder::new(&config.prefix), config.windows.len());
+        #[cfg(unix)]
+        let watcher = config
+            .has_libuv
+            .then(|| uv::EventLoop::of(env))
+            .flatten()
+            .map(|host| Rc::new(host) as _);
+        #[cfg(not(unix))]
+        let watcher = None;
         let roots = || trusted_roots.call(()).unwrap_or_default();
         let Assembly { engine, relay, shares_log, ignored_parameters } =
-            assemble(config, keys.prefix(), doorbell.waker(), roots)
+            assemble(config, keys.prefix(), doorbell.waker(), watcher, roots)
                 .map_err(|error| napi::Error::from_reason(&*error.summary))?;
         let running = Running { engine, wire: Wire::new(keys, windows), relay, doorbell };
         Ok(Self { running: Some(running), shares_log, ignored_parameters })
@@ -84,14 +94,14 @@ impl NativeEngine {
     pub fn pump(
         &mut self,
         env: &Env,
-        loop_turned: bool,
+        occasion: u8,
         count: u32,
         calls: &[f64],
         identifiers: Utf16String,
         mut outcomes: Float64ArraySlice<'_>,
     ) -> u32 {
         let Some(Running { engine, wire, relay, doorbell }) = &mut self.running else { return 0 };
-        engine.pump(loop_turned, |intake| {
+        engine.pump(wire::occasion(occasion), |intake| {
             wire.read_calls(calls, count as usize, &identifiers, intake)
         });
         doorbell.hold_process(env, engine.pending() > 0);

@@ -11,9 +11,9 @@ use crate::error::Result;
 use crate::policy::{Policy, Window};
 use crate::store::Store;
 use crate::store::memory::{DEFAULT_BUDGET, MemoryStore, epoch_ms};
-use crate::store::redis::network::Network;
 use crate::store::redis::network::tls::{self, TlsOptions};
 use crate::store::redis::network::url::Target;
+use crate::store::redis::network::{Network, Watcher};
 use crate::store::redis::relay::Relay;
 use crate::store::redis::{RedisStore, Settings};
 
@@ -26,6 +26,8 @@ pub struct Config {
     #[napi(ts_type = "'error' | 'allow' | 'deny' | 'memory'")]
     pub fallback: String,
     pub deny_cache: bool,
+    /// False in runtimes that only pose as Node.
+    pub has_libuv: bool,
     /// With neither this nor `client`, the store is in memory.
     pub url: Option<String>,
     pub tls: Option<TlsConfig>,
@@ -65,6 +67,7 @@ pub fn assemble(
     config: Config,
     prefix: &str,
     host: Waker,
+    watcher: Option<Rc<dyn Watcher>>,
     host_roots: impl FnOnce() -> String,
 ) -> Result<Assembly> {
     let window = |window: &WindowConfig| Window {
@@ -91,7 +94,8 @@ pub fn assemble(
         let options = config.tls.map(|TlsConfig { ca, cert, key }| TlsOptions { ca, cert, key });
         let options = options.or(target.tls.then(TlsOptions::default));
         let tls = options.map(|options| tls::connector(&options, host_roots)).transpose()?;
-        let store = RedisStore::new(settings, |spawner| Network::open(target, tls, spawner))?;
+        let store =
+            RedisStore::new(settings, |spawner| Network::open(target, tls, watcher, spawner))?;
         (Box::new(store.warm_up()), Some(name))
     } else {
         (Box::new(MemoryStore::new(policy.clone(), DEFAULT_BUDGET, epoch_ms)), None)

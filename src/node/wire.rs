@@ -5,7 +5,7 @@ use indexmap::IndexSet;
 
 use super::values::Problem;
 use crate::call::{Action, Demand, Tag};
-use crate::engine::{Engine, Intake, Outcome};
+use crate::engine::{Engine, Intake, Occasion, Outcome};
 use crate::error::Error;
 use crate::key::KeyBuilder;
 
@@ -19,6 +19,14 @@ const DECIDED: f64 = 0.0;
 const REFUNDED: f64 = 1.0;
 const DONE: f64 = 2.0;
 const FAILED: f64 = 3.0;
+
+pub fn occasion(number: u8) -> Occasion {
+    match number {
+        0 => Occasion::MidBurst,
+        1 => Occasion::EndOfBurst,
+        _ => Occasion::HostTurned,
+    }
+}
 
 pub struct Wire {
     keys: KeyBuilder,

@@ -44,10 +44,12 @@ pub struct Verdict {
 
 #[derive(Debug)]
 pub enum Answer {
-    /// The verdicts cover the step's calls in order, and their tickets count up from the first.
+    /// The verdicts cover the step's calls in order, and the calls' tickets count up from the first.
+    /// If `shared`, a verdict's calls are one admission, under its first call's ticket.
     Verdicts {
         verdicts: SmallVec<[Verdict; 1]>,
         first_ticket: Ticket,
+        shared: bool,
     },
     Refunded(u64),
     Done,

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use crate::call::Ticket;
 
-/// Entries are numbered in order and form the same Fenwick tree as the script's ledger: entry `n`
-/// holds the sum of the costs of entries `n` to `n + lowbit(n) - 1`.
+/// Entries are numbered in order and form a Fenwick tree: entry `n` holds the sum of the costs of
+/// entries `n` to `n + lowbit(n) - 1`. No sum up to the newest entry needs one that was pruned.
 struct Entry {
     at: u64,
     ticket: Ticket,

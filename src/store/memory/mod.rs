@@ -20,8 +20,8 @@ pub const DEFAULT_BUDGET: usize = 256 << 20;
 /// A map slot, with its share of spare room, and the allocator's headers.
 const BYTES_PER_KEY: usize = 160;
 
-/// More than one, so that the sweep outruns a stream of new identifiers.
-const KEYS_SWEPT_PER_STEP: usize = 2;
+/// For each batch and each new key. More than one, to outrun a stream of new identifiers.
+const KEYS_SWEPT: usize = 2;
 const KEYS_SWEPT_WHEN_FULL: usize = 64;
 
 pub fn epoch_ms() -> u64 {
@@ -75,8 +75,9 @@ impl MemoryStore {
     }
 
     fn answer_at(&mut self, step: &Step, now: u64) -> Result<Answer> {
-        let full = self.bytes >= self.budget;
-        self.sweep(if full { KEYS_SWEPT_WHEN_FULL } else { KEYS_SWEPT_PER_STEP }, now);
+        if self.bytes >= self.budget {
+            self.sweep(KEYS_SWEPT_WHEN_FULL, now);
+        }
         let mut blank = Log::default();
         let (log, before) = match self.logs.get_mut(&step.key) {
             Some(log) => {
@@ -96,12 +97,12 @@ impl MemoryStore {
                     Err(self.full.clone())
                 } else {
                     let verdicts = take(log, policy, demand, now, first_ticket, step.tags.len());
-                    Ok(Answer::Verdicts { verdicts, first_ticket })
+                    Ok(Answer::Verdicts { verdicts, first_ticket, shared: false })
                 }
             }
             Action::Peek(demand) => {
                 let verdicts = smallvec![weigh(log, policy, demand, now).0];
-                Ok(Answer::Verdicts { verdicts, first_ticket })
+                Ok(Answer::Verdicts { verdicts, first_ticket, shared: false })
             }
             Action::Refund { ticket, keep } => {
                 Ok(Answer::Refunded(log.refund(*ticket, *keep, start)))
@@ -115,6 +116,7 @@ impl MemoryStore {
         if !blank.is_empty() {
             self.bytes += BYTES_PER_KEY + step.key.len();
             self.logs.insert(step.key.clone(), blank);
+            self.sweep(KEYS_SWEPT, now);
         }
         answer
     }
@@ -195,6 +197,7 @@ impl Store for MemoryStore {
     /// Nothing else shares these logs, so the policy alone says how long to keep them.
     fn send(&mut self, steps: Vec<Step>, _retention: u64) {
         let (sent, now) = (Instant::now(), (self.clock)());
+        self.sweep(KEYS_SWEPT, now);
         for step in steps {
             let answer = self.answer_at(&step, now);
             self.reports.push(Report { step, answer, sent });

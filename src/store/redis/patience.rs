@@ -19,6 +19,8 @@ const FEWEST_TURNS: u32 = 4;
 pub struct Patience {
     timeout: Duration,
     counted: Cell<Duration>,
+    /// As of the turn before. A wait gets one more turn once it is due, to read a reply that is in.
+    counted_before: Cell<Duration>,
     last_turn: Cell<Instant>,
     /// Oldest first, which is also the order in which they run out.
     waits: RefCell<VecDeque<Weak<Wait>>>,
@@ -38,6 +40,7 @@ impl Patience {
         Rc::new(Self {
             timeout,
             counted: Cell::default(),
+            counted_before: Cell::default(),
             last_turn: Cell::new(Instant::now()),
             waits: RefCell::default(),
             ticking: Cell::new(false),
@@ -59,14 +62,14 @@ impl Patience {
     }
 
     pub fn advance(&self, now: Instant) {
-        self.counted.set(self.counted_by(now));
+        self.counted_before.set(self.counted.replace(self.counted_by(now)));
         self.last_turn.set(now);
     }
 
     /// Ends the waits that have run out, and says whether there were any.
     pub fn expire(&self) -> bool {
         let mut any = false;
-        while let Some(wait) = self.oldest().filter(|wait| wait.due <= self.counted.get()) {
+        while let Some(wait) = self.oldest().filter(|wait| wait.due <= self.counted_before.get()) {
             wait.over.cancel();
             self.waits.borrow_mut().pop_front();
             any = true;

@@ -19,6 +19,11 @@ static SHA: LazyLock<String> = LazyLock::new(|| redis::Script::new(SOURCE).get_h
 const LOWEST_MEMBER: u64 = 2_000_000_000_000_000_000;
 const MEMBER_STARTS: u64 = 7_000_000_000_000_000_000;
 
+/// Below this, a member for each call costs Redis less than a node in the ledger.
+const FEWEST_CALLS_TO_SHARE: usize = 32;
+/// Up to this, the log has a member for each call, so that the original package counts it right.
+const HIGHEST_LIMIT_UNSHARED: u64 = 1000;
+
 /// A step with its tickets, which stay the same however often it is sent.
 pub struct Sent {
     pub step: Step,
@@ -64,8 +69,8 @@ impl Script {
                     command.arg(first);
                 }
                 Action::Take(demand) => {
-                    self.add_demand(command.arg("take"), demand).arg(step.tags.len());
-                    (first..).take(step.tags.len()).for_each(|member| _ = command.arg(member));
+                    let name = if self.shares_member(step) { "share" } else { "take" };
+                    self.add_demand(command.arg(name), demand).arg(step.tags.len()).arg(first);
                 }
                 Action::Peek(demand) => _ = self.add_demand(command.arg("peek"), demand),
                 Action::Refund { ticket, keep } => {
@@ -105,6 +110,12 @@ impl Script {
         command
     }
 
+    fn shares_member(&self, step: &Step) -> bool {
+        let Action::Take(demand) = &step.action else { return false };
+        step.tags.len() >= FEWEST_CALLS_TO_SHARE
+            && demand.windows(&self.policy).all(|window| window.limit > HIGHEST_LIMIT_UNSHARED)
+    }
+
     fn add_demand<'a>(&self, command: &'a mut Cmd, demand: &Demand) -> &'a mut Cmd {
         command.arg(demand.cost);
         demand.windows(&self.policy).fold(command, |command, window| command.arg(window.limit))
@@ -131,7 +142,11 @@ impl Script {
         let whole = verdicts.iter().map(|verdict| verdict.calls).sum::<usize>() == step.tags.len()
             && verdicts.iter().all(|verdict| verdict.usage.len() == self.policy.windows.len());
         whole
-            .then_some(Answer::Verdicts { verdicts, first_ticket: *first_ticket })
+            .then_some(Answer::Verdicts {
+                verdicts,
+                first_ticket: *first_ticket,
+                shared: self.shares_member(step),
+            })
             .ok_or_else(Failure::malformed)
     }
 }

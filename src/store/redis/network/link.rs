@@ -1,6 +1,7 @@
 //! One connection to one server.
 
 use std::io;
+use std::rc::Rc;
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -8,7 +9,7 @@ use futures::future::RemoteHandle;
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Cmd, RedisConnectionInfo, RedisError, Value};
 use rustls::pki_types::ServerName;
-use socket2::{SockRef, TcpKeepalive};
+use socket2::{SockRef, Socket, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
@@ -21,8 +22,18 @@ use crate::tasks::Spawner;
 /// Well under the idle timeouts of common NATs and load balancers.
 const KEEPALIVE: Duration = Duration::from_secs(30);
 
+pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
+
+/// The host's own event loop, which can watch a socket in place of the I/O thread.
+pub trait Watcher {
+    fn watch(&self, socket: Socket) -> io::Result<Box<dyn Stream>>;
+}
+
 #[derive(Clone)]
 pub struct Dialer {
+    pub watcher: Option<Rc<dyn Watcher>>,
     pub login: Login,
     pub tls: Option<TlsConnector>,
     pub spawner: Spawner,
@@ -45,14 +56,13 @@ impl Dialer {
             };
             Error::new(Code::Connection, summary).caused_by(cause)
         };
-        #[cfg(unix)]
-        if address.starts_with('/') {
-            return self
-                .log_in(tokio::net::UnixStream::connect(address).await.map_err(unreachable)?)
-                .await;
-        }
         let (host, port) = address.rsplit_once(':').unwrap_or((address, ""));
-        let stream = connect(host, port.parse().unwrap_or(0)).await.map_err(unreachable)?;
+        let stream = match address {
+            #[cfg(unix)]
+            path if path.starts_with('/') => self.connect_unix(path).await,
+            _ => self.connect_tcp(host, port.parse().unwrap_or(0)).await,
+        };
+        let stream = stream.map_err(unreachable)?;
         let Some(tls) = &self.tls else { return self.log_in(stream).await };
         let name = ServerName::try_from(host.to_owned()).map_err(|cause| {
             Error::new(Code::Tls, "TLS can't check this host name").caused_by(cause)
@@ -61,10 +71,26 @@ impl Dialer {
         self.log_in(stream.map_err(|cause| Failure::from_client(&cause.to_string()))?).await
     }
 
-    async fn log_in(
-        &self,
-        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    ) -> Result<Link, Failure> {
+    async fn connect_tcp(&self, host: &str, port: u16) -> io::Result<Box<dyn Stream>> {
+        let stream = TcpStream::connect((host, port)).await?;
+        stream.set_nodelay(true)?;
+        SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
+        match &self.watcher {
+            Some(watcher) => watcher.watch(stream.into_std()?.into()),
+            None => Ok(Box::new(stream)),
+        }
+    }
+
+    #[cfg(unix)]
+    async fn connect_unix(&self, path: &str) -> io::Result<Box<dyn Stream>> {
+        let stream = tokio::net::UnixStream::connect(path).await?;
+        match &self.watcher {
+            Some(watcher) => watcher.watch(std::os::fd::OwnedFd::from(stream.into_std()?).into()),
+            None => Ok(Box::new(stream)),
+        }
+    }
+
+    async fn log_in(&self, stream: impl Stream + 'static) -> Result<Link, Failure> {
         // Timeouts are the courier's business.
         let config =
             AsyncConnectionConfig::new().set_response_timeout(None).set_pipeline_buffer_size(4096);
@@ -85,13 +111,6 @@ impl Dialer {
         }
         Ok(link)
     }
-}
-
-async fn connect(host: &str, port: u16) -> io::Result<TcpStream> {
-    let stream = TcpStream::connect((host, port)).await?;
-    stream.set_nodelay(true)?;
-    SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
-    Ok(stream)
 }
 
 impl Link {

@@ -18,6 +18,7 @@ use tokio_rustls::TlsConnector;
 
 use self::cluster::{Cluster, Redirect};
 use self::link::Dialer;
+pub use self::link::{Stream, Watcher};
 use self::pool::Pool;
 use self::sentinel::Sentinels;
 use self::url::{Layout, Target};
@@ -40,9 +41,20 @@ pub struct Network {
 }
 
 impl Network {
-    pub fn open(target: Target, tls: Option<TlsConnector>, spawner: Spawner) -> Rc<dyn Transport> {
-        let pool_for =
-            |login| Pool::new(Dialer { login, tls: tls.clone(), spawner: spawner.clone() });
+    pub fn open(
+        target: Target,
+        tls: Option<TlsConnector>,
+        watcher: Option<Rc<dyn Watcher>>,
+        spawner: Spawner,
+    ) -> Rc<dyn Transport> {
+        let pool_for = |login| {
+            Pool::new(Dialer {
+                login,
+                tls: tls.clone(),
+                watcher: watcher.clone(),
+                spawner: spawner.clone(),
+            })
+        };
         let pool = pool_for(target.login);
         let home = match target.layout {
             Layout::Direct => Home::Server(target.seeds.first().cloned().unwrap_or_default()),
