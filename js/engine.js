@@ -39,7 +39,10 @@ function openEngine(settings, owner) {
  */
 function callbacksFor(owner) {
   // Tools such as jest ask the resource whether it keeps the process alive.
-  return [() => owner.deref()?.pump(Occasion.LOOP_TURNED), { hasRef: () => Boolean(owner.deref()?.pending) }];
+  return [
+    () => owner.deref()?.pump(Occasion.LOOP_TURNED),
+    { hasRef: () => Boolean(owner.deref()?.pending) },
+  ];
 }
 
 /**

@@ -110,13 +110,13 @@ class RateLimiter {
 
     const call = new Call(admission.policy, admission.identifier, admission.release(units));
     call.ticket = admission.ticket;
-    let given = 0;
+    let made = false;
     try {
-      given = await this.#submit(Verb.REFUND, call);
-      return Math.min(given, units);
+      made = (await this.#submit(Verb.REFUND, call)) === 1;
+      return made ? units : 0;
     } finally {
       // The store is told what to keep, so trying again after a failure can't give back twice.
-      if (given === 0) admission.release(-units);
+      if (!made) admission.release(-units);
     }
   }
 

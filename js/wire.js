@@ -51,8 +51,8 @@ class CallRows {
   }
 
   get isFull() {
- return this.count === MOST_CALLS;
- }
+    return this.count === MOST_CALLS;
+  }
 
   clear() {
     this.count = 0;

@@ -26,9 +26,9 @@ local FROM_BLOCK, BELOW_BLOCK = '1e15', '(1e15'
 -- call, and doubles as a note. `tidyStamp` says that the key is plain and was pruned this period.
 -- `quietStamp` says too that nothing in it gets too old before the period ends, so its size is its
 -- count. Every other expiry that this script sets is odd.
-local period = retention < 2000 and (retention + retention % 2) / 2 or 1000
+local period = retention < 2000 and (retention + -retention % 8) / 2 or 1000 -- a multiple of 4
 local periodEnd = now - now % period + period
-local tidyStamp = periodEnd + retention + -(periodEnd + retention) % 4
+local tidyStamp = periodEnd + retention + -retention % 4
 local quietStamp = tidyStamp + 2
 local hasExpireTime = redis.REDIS_VERSION_NUM ~= nil -- both came in 7.0
 
@@ -93,7 +93,7 @@ do
         if not stamped and type(added) == 'number' then
           expiry = (hasExpireTime or expiry < 0) and expiry or now + expiry
           if hasExpireTime or expiry < now + retention or expiry > quietStamp then
-            local quiet = expiry == -2
+            local quiet = (expiry == -2 and period <= retention)
               or call('ZCOUNT', key, '0', format('(%d', periodEnd - retention)) == 0
             if not quiet then
               call('ZREMRANGEBYSCORE', key, '0', format('%d', now - retention))
@@ -414,21 +414,24 @@ local function decide(key, cost, limits, calls, firstMember, shared)
   return verdicts
 end
 
--- Says what is to stay, not what is to go, so that sending it twice does no harm.
+-- Is told what is to stay, not what is to go, so that sending it twice does no harm. Returns 1 if
+-- the admission was still in a window.
 local function refund(key, member, keep)
   local at = tonumber(call('ZSCORE', key, member) or 0)
   if at <= now - longestWindow then
     return 0
   end
   proveWritable(key)
-  local log, given = open(key), 0
+  local log = open(key)
   local node = nodeOf(log, member, at)
-  if node then
-    given = max(0, node.extra - max(0, keep - 1))
-    refundNode(log, node, given)
+  if node and node.extra > max(0, keep - 1) then
+    refundNode(log, node, node.extra - max(0, keep - 1))
     compactLedger(log)
   end
-  return units(keep == 0 and given + call('ZREM', key, member) or given)
+  if keep == 0 then
+    call('ZREM', key, member)
+  end
+  return 1
 end
 
 -- Fails unless the server takes writes. Returns its eviction policy, and '1' on a cluster.

@@ -58,7 +58,7 @@ impl Fallback {
                 let verdicts = smallvec![verdict; step.tags.len()];
                 Ok(Answer::Verdicts { verdicts, first_ticket: FIRST_TICKET, shared: false })
             }
-            Action::Refund { .. } => Ok(Answer::Refunded(0)),
+            Action::Refund { .. } => Ok(Answer::Refunded(false)),
             // There is no answer to make up: the history is still there.
             Action::Reset => Err(error),
         }

@@ -137,7 +137,7 @@ impl Engine {
         if Fallback::owns(&action) {
             let step = step(action);
             let memory = self.fallback.memory_store();
-            let answer = memory.map_or(Ok(Answer::Refunded(0)), |memory| memory.answer(&step));
+            let answer = memory.map_or(Ok(Answer::Refunded(false)), |memory| memory.answer(&step));
             self.outbox.push_step(&self.policy, &step, answer, true);
         } else if let Some(error) = self.store.outage(key) {
             self.settle_step(&step(action), Err(error), self.now);

@@ -11,7 +11,7 @@ use crate::store::{Answer, Step};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Decided(Decision),
-    Refunded(u64),
+    Refunded(bool),
     Done,
     Failed(Error),
 }
@@ -83,7 +83,7 @@ impl Outbox {
                 }
                 return;
             }
-            (Ok(Answer::Refunded(units)), _) => Outcome::Refunded(units),
+            (Ok(Answer::Refunded(found)), _) => Outcome::Refunded(found),
             (Ok(_), _) => Outcome::Done,
             (Err(error), _) => {
                 self.counters.failed += step.tags.len() as u64;

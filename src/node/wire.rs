@@ -71,7 +71,7 @@ impl Wire {
         }
     }
 
-    /// A row is: tag, kind, a value (a decision's flags, units refunded, or an error's index),
+    /// A row is: tag, kind, a value (a decision's flags, 1 for a refund made, or an error's index),
     /// then a decision's time, ticket, binding window, and three numbers for each window.
     /// Returns how many were written.
     pub fn write_outcomes(&mut self, engine: &mut Engine, rows: &mut [f64]) -> usize {
@@ -96,7 +96,7 @@ impl Wire {
                         | u8::from(decision.never_fits) << 2;
                     (DECIDED, flags.into())
                 }
-                Outcome::Refunded(units) => (REFUNDED, units as f64),
+                Outcome::Refunded(found) => (REFUNDED, u8::from(found).into()),
                 Outcome::Done => (DONE, 0.0),
                 Outcome::Failed(error) => (FAILED, self.errors.insert_full(error).0 as f64),
             };

@@ -51,7 +51,8 @@ pub enum Answer {
         first_ticket: Ticket,
         shared: bool,
     },
-    Refunded(u64),
+    /// False if the admission had expired, or was gone.
+    Refunded(bool),
     Done,
 }
 

@@ -69,21 +69,21 @@ impl Log {
         at
     }
 
-    /// Lowers the cost of an admission made after `start` to `keep`. Returns the difference.
-    pub fn refund(&mut self, ticket: Ticket, keep: u64, start: u64) -> u64 {
+    /// Lowers the cost of an admission made after `start` to `keep`. Returns whether there is one.
+    pub fn refund(&mut self, ticket: Ticket, keep: u64, start: u64) -> bool {
         let Ok(index) = self.entries.binary_search_by_key(&ticket, |entry| entry.ticket) else {
-            return 0;
+            return false;
         };
         let Entry { at, cost, .. } = self.entries[index];
-        if at <= start || cost <= keep {
-            return 0;
+        if at <= start || cost == 0 {
+            return false;
         }
-        self.set_cost(index, keep);
+        self.set_cost(index, keep.min(cost));
         self.empty += usize::from(keep == 0);
         if self.empty * 2 > self.entries.len() {
             self.compact();
         }
-        cost - keep
+        true
     }
 
     pub fn prune(&mut self, through: u64) {

@@ -9,7 +9,7 @@ use super::monitor::Monitor;
 use super::patience::Wait;
 use super::script::{Form, Reply, SOURCE, Sent};
 use super::transport::{Grouping, Node};
-use crate::error::Error;
+use crate::error::{Code, Error};
 use crate::store::Report;
 
 /// The first tries are not spaced out: one redirect or one stale connection is routine.
@@ -27,6 +27,8 @@ struct Parcel {
     steps: Vec<Sent>,
     retention: u64,
     wait: Rc<Wait>,
+    /// A copy went unanswered, and Redis may yet run it. Only its deadline rules that out.
+    in_doubt: bool,
 }
 
 impl Courier {
@@ -36,16 +38,20 @@ impl Courier {
 
     pub fn dispatch(self: &Rc<Self>, steps: Vec<Sent>, retention: u64, wait: Rc<Wait>) {
         let grouping = self.grouping.get().max(self.monitor.transport.grouping());
-        self.split(Parcel { steps, retention, wait }, grouping);
+        self.split(Parcel { steps, retention, wait, in_doubt: false }, grouping);
     }
 
     pub fn collect(&self, reports: &mut Vec<Report>) {
         reports.append(&mut self.reports.borrow_mut());
     }
 
-    fn split(self: &Rc<Self>, Parcel { steps, retention, wait }: Parcel, grouping: Grouping) {
+    fn split(
+        self: &Rc<Self>,
+        Parcel { steps, retention, wait, in_doubt }: Parcel,
+        grouping: Grouping,
+    ) {
         let send = |steps| {
-            let parcel = Parcel { steps, retention, wait: wait.clone() };
+            let parcel = Parcel { steps, retention, wait: wait.clone(), in_doubt };
             self.monitor.spawner.spawn(self.clone().deliver(parcel, grouping));
         };
         if grouping == Grouping::Any {
@@ -88,14 +94,17 @@ impl Courier {
                 (Remedy::Split { .. }, Grouping::Any | Grouping::SameSlot) => {
                     return self.split(parcel, Grouping::SameKey);
                 }
-                (Remedy::None, _) => {}
-                _ if wait.on(pause(tries)).await.is_some() => continue,
                 _ => {}
             }
-            if self.monitor.health.borrow().outage(|| node.clone()).is_none() {
-                self.monitor.mark_down(&node, &key, failure.error.clone());
+            let hopeless = failure.remedy == Remedy::None;
+            parcel.in_doubt |= !hopeless && failure.error.code == Code::Connection;
+            if hopeless {
+                self.monitor.mark_down(&node, &key, &failure.error);
             }
-            return self.fail(parcel.steps, &failure.error);
+            if (hopeless && !parcel.in_doubt) || wait.on(pause(tries)).await.is_none() {
+                self.monitor.mark_down(&node, &key, &failure.error);
+                return self.fail(parcel.steps, &failure.error);
+            }
         }
     }
 

@@ -32,7 +32,7 @@ const MOVING: &str = "The Redis cluster is moving the key";
 
 /// Matched anywhere in the text: Redis 6.2 and some clients wrap the server's words in their own.
 #[rustfmt::skip]
-const KNOWN: [(&str, Code, &str, Remedy); 19] = [
+const KNOWN: [(&str, Code, &str, Remedy); 20] = [
     ("NOSCRIPT", Code::Store, "Redis lost the script", Remedy::SendSource),
     ("CROSSSLOT", Code::Store, "The keys are in different slots", Remedy::Split { lasting: true }),
     ("TRYAGAIN", Code::Store, MOVING, Remedy::Split { lasting: false }),
@@ -44,7 +44,8 @@ const KNOWN: [(&str, Code, &str, Remedy); 19] = [
     ("READONLY", Code::ReadOnly, "The Redis server is a read-only replica", Remedy::Resend),
     ("WRONGPASS", Code::Auth, REFUSED_LOGIN, Remedy::None),
     ("without any password configured", Code::Auth, REFUSED_LOGIN, Remedy::None),
-    ("NOAUTH", Code::Auth, "Redis requires a password", Remedy::None),
+    ("NOAUTH", Code::Auth, "Redis requires a valid password", Remedy::None),
+    ("error: unauthenticated", Code::Auth, "Redis requires a valid password", Remedy::None),
     ("NOPERM", Code::Auth, "The Redis user lacks a permission", Remedy::None),
     ("ACL failure", Code::Auth, "The Redis user lacks a permission", Remedy::None),
     ("user executing the script", Code::Auth, "The Redis user lacks a permission", Remedy::None),

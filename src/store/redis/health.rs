@@ -34,14 +34,12 @@ impl Health {
         if self.outages.is_empty() { None } else { self.outages.get(&node()).cloned() }
     }
 
-    /// Returns whether the node was taken to be up until now.
-    pub fn mark_down(&mut self, node: &Node, error: Error) -> bool {
+    pub fn mark_down(&mut self, node: &Node, error: Error) {
         let before = self.outages.insert(node.clone(), error.clone());
-        if before.as_ref().is_none_or(|before| before.code != error.code) {
+        if before.is_none_or(|before| before.code != error.code) {
             let fresh = !std::mem::replace(&mut self.troubled, true);
             self.notices.push(Notice::Down { error, fresh });
         }
-        before.is_none()
     }
 
     pub fn mark_up(&mut self, node: &Node) {

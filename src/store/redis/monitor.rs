@@ -51,7 +51,7 @@ impl Monitor {
             let (key, node) = (&monitor.spare_key, monitor.transport.node_of(&monitor.spare_key));
             match timeout(PAUSE_AFTER_SILENCE * 10, monitor.greet(&node, key)).await {
                 Ok(Err(Failure { error, remedy: Remedy::None })) => {
-                    monitor.mark_down(&node, key, error)
+                    monitor.mark_down(&node, key, &error)
                 }
                 Ok(_) => {}
                 Err(_) => monitor.transport.clone().suspect(key),
@@ -78,9 +78,11 @@ impl Monitor {
     }
 
     /// From now until a probe passes, the node's calls fail at once.
-    pub fn mark_down(self: &Rc<Self>, node: &Node, key: &Key, error: Error) {
-        let silent = error.code == Code::Timeout;
-        if self.health.borrow_mut().mark_down(node, error) {
+    pub fn mark_down(self: &Rc<Self>, node: &Node, key: &Key, error: &Error) {
+        let mut health = self.health.borrow_mut();
+        if health.outage(|| node.clone()).is_none() {
+            health.mark_down(node, error.clone());
+            let silent = error.code == Code::Timeout;
             self.spawner.spawn(self.clone().await_return(
                 node.clone(),
                 self.probe_key(key),

@@ -126,7 +126,7 @@ impl Script {
         let Sent { step, first_ticket } = sent;
         let verdicts = match (&step.action, value) {
             (Action::Reset, _) => return Ok(Answer::Done),
-            (Action::Refund { .. }, _) => return Ok(Answer::Refunded(number(value)?)),
+            (Action::Refund { .. }, _) => return Ok(Answer::Refunded(number(value)? == 1)),
             (_, Value::Array(verdicts)) => {
                 verdicts.iter().map(verdict).collect::<Result<_, _>>()?
             }

@@ -1,5 +1,6 @@
 //! One connection to one server.
 
+use std::cell::Cell;
 use std::io;
 use std::rc::Rc;
 use std::time::Duration;
@@ -42,6 +43,7 @@ pub struct Dialer {
 /// Dropping it closes the socket, even with replies outstanding.
 pub struct Link {
     connection: MultiplexedConnection,
+    closed: Rc<Cell<bool>>,
     _driver: RemoteHandle<()>,
 }
 
@@ -97,9 +99,11 @@ impl Dialer {
         let info = RedisConnectionInfo::default().set_skip_set_lib_name();
         let (connection, driver) =
             MultiplexedConnection::new_with_config(&info, stream, config).await.map_err(broken)?;
-        let (driver, _driver) = driver.remote_handle();
+        let closed = Rc::new(Cell::new(false));
+        let mark = closed.clone();
+        let (driver, _driver) = driver.map(move |()| mark.set(true)).remote_handle();
         self.spawner.spawn(driver);
-        let link = Link { connection, _driver };
+        let link = Link { connection, closed, _driver };
 
         // Sent from here so that a refusal comes back in the server's words, like any other.
         let Login { username, password, database } = &self.login;
@@ -114,6 +118,10 @@ impl Dialer {
 }
 
 impl Link {
+    pub fn is_closed(&self) -> bool {
+        self.closed.get()
+    }
+
     pub async fn run(&self, command: &Cmd) -> Result<Value, Failure> {
         self.connection
             .clone()

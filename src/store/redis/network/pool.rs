@@ -84,7 +84,13 @@ impl Pool {
             let (dialer, address) = (self.dialer.clone(), address.clone());
             Rc::new(async move { dialer.dial(&address).await.map(Rc::new) }.boxed_local().shared())
         };
-        self.links.borrow_mut().entry(address.clone()).or_insert_with(dial).clone()
+        let mut links = self.links.borrow_mut();
+        let dialing = links.entry(address.clone()).or_insert_with(dial);
+        // Finding this out by a failed write would leave in doubt whether the command was sent.
+        if matches!(dialing.peek(), Some(Ok(link)) if link.is_closed()) {
+            *dialing = dial();
+        }
+        dialing.clone()
     }
 }
 

@@ -42,7 +42,7 @@ impl Sentinels {
         if let Some(primary) = &*self.primary.borrow() {
             return Ok(primary.address.clone());
         }
-        let primary = first_answer(self.ask()).await?;
+        let primary = first_answer(self.ask()).await.map_err(explain)?;
         Ok(self.primary.borrow_mut().get_or_insert(primary).address.clone())
     }
 
@@ -69,15 +69,17 @@ impl Sentinels {
 
     fn ask(&self) -> UnboundedReceiver<Result<Primary, Failure>> {
         let name = self.name.clone();
-        self.pool.poll_all(self.addresses.clone(), async move |link, _| {
-            read_primary(link, &name).await.map_err(|failure| match failure.error.code {
-                Code::Auth => {
-                    let summary = "Sentinel refused us: set ?sentinelPassword= in redisUrl".into();
-                    Error { summary, ..failure.error }.into()
-                }
-                _ => failure,
-            })
-        })
+        self.pool
+            .poll_all(self.addresses.clone(), async move |link, _| read_primary(link, &name).await)
+    }
+}
+
+/// Sentinels have passwords of their own, which is easy to miss.
+fn explain(failure: Failure) -> Failure {
+    let summary = "Sentinel refused the login: check ?sentinelPassword= in redisUrl".into();
+    match failure.error.code {
+        Code::Auth => Error { summary, ..failure.error }.into(),
+        _ => failure,
     }
 }
 

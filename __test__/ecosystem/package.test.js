@@ -1,0 +1,184 @@
+'use strict';
+
+// The package as users get it: installed into new projects outside the checkout.
+
+const fs = require('node:fs');
+const os = require('node:os');
+const path = require('node:path');
+const { pathToFileURL } = require('node:url');
+const { devDependencies, name: NAME } = require('../../package.json');
+const { freePort, startRedis } = require('../../testbed/server');
+const { useCleanup } = require('../support/limiters');
+const { blocksIn } = require('../support/manual');
+const { FIVE_THEN_TWO, ROOT, run, startServer, statusesOf } = require('../support/programs');
+
+const EXPORTS =
+  'RateLimiter,bearerOrIpKey,createExpressMiddleware,createFastifyHook,createRateLimiter,ipKey,withRateLimit';
+
+const later = useCleanup();
+const scratch = fs.mkdtempSync(path.join(os.tmpdir(), 'limiter-package-'));
+const hasRust = (folder) =>
+  ['cargo', 'rustc'].some((program) => fs.existsSync(path.join(folder, program)));
+const withoutRust = {
+  ...process.env,
+  PATH: process.env.PATH.split(path.delimiter)
+    .filter((folder) => !hasRust(folder))
+    .join(path.delimiter),
+};
+
+const tool = (name, args, cwd = ROOT) =>
+  run(path.join(ROOT, 'node_modules/.bin', name), args, { cwd });
+const atOurVersion = (name) => `${name}@${devDependencies[name]}`;
+const fixture = (name) => fs.readFileSync(path.join(__dirname, '../fixtures', name), 'utf8');
+
+async function pack(cwd) {
+  const destination = fs.mkdtempSync(path.join(scratch, 'packed-'));
+  await run('npm', ['pack', '--pack-destination', destination], { cwd });
+  return path.join(destination, fs.readdirSync(destination)[0]);
+}
+
+async function newProject(packages, files = {}, env = withoutRust) {
+  const cwd = fs.mkdtempSync(path.join(scratch, 'project-'));
+  for (const [name, text] of Object.entries({ 'package.json': '{"private":true}', ...files })) {
+    fs.mkdirSync(path.dirname(path.join(cwd, name)), { recursive: true });
+    fs.writeFileSync(path.join(cwd, name), text);
+  }
+  await run('npm', ['install', ...packages], { cwd, env });
+  return cwd;
+}
+
+async function expectReadmeAppToWork(packages, { env, importedAs = NAME } = {}) {
+  const app = blocksIn('README.md', 'js')[0].replace(NAME, importedAs);
+  const [cwd, PORT] = [
+    await newProject([...packages, 'express'], { 'app.mjs': app }, env),
+    await freePort(),
+  ];
+  later(
+    (
+      await startServer(process.execPath, ['app.mjs'], /Listening/, {
+        cwd,
+        env: { PORT, REDIS_URL: '' },
+      })
+    ).stop,
+  );
+  expect(await statusesOf(`http://127.0.0.1:${PORT}/`, 7)).toEqual(FIVE_THEN_TWO);
+}
+
+const typeCheck = (cwd, ...args) =>
+  tool('tsc', ['--noEmit', '--strict', '--target', 'es2022', ...args], cwd).then(
+    ({ stdout }) => stdout,
+    ({ stdout }) => `Failed: ${stdout}`,
+  );
+
+let tarball;
+beforeAll(async () => (tarball = await pack(ROOT)));
+afterAll(() => fs.rmSync(scratch, { recursive: true }));
+
+test('an app reaches its 429 from the tarball, with no Rust on the path', () =>
+  expectReadmeAppToWork([tarball]));
+
+test("it installs under the original's name", () => {
+  const importedAs = 'redis-sliding-window-limiter';
+  return expectReadmeAppToWork([`${importedAs}@file:${tarball}`], { importedAs });
+});
+
+test('it installs from a git URL', () =>
+  expectReadmeAppToWork([`git+${pathToFileURL(ROOT)}`], { env: process.env }));
+
+test('it installs as released, with the binary in a package of its own', async () => {
+  const cwd = fs.mkdtempSync(path.join(scratch, 'release-'));
+  await run('tar', ['-xf', tarball, '--strip-components=1'], { cwd });
+  fs.renameSync(path.join(cwd, 'native'), path.join(cwd, 'artifacts'));
+  const [, platform] = fs
+    .readdirSync(path.join(cwd, 'artifacts'))
+    .find((name) => name.endsWith('.node'))
+    .split('.');
+  await run(process.execPath, [path.join(ROOT, 'scripts/stage-release.js')], { cwd });
+  await expectReadmeAppToWork([await pack(cwd), await pack(path.join(cwd, 'npm', platform))]);
+});
+
+test('ESM and CommonJS get one implementation, with no dependencies', async () => {
+  const cwd = await newProject([tarball]);
+  const code = `import('${NAME}').then(({ default: whole, ...named }) => {
+    const required = require('${NAME}');
+    console.log(Object.keys(named).join(), Object.keys(required).join(), named.RateLimiter === required.RateLimiter, whole === required);
+  })`;
+  expect((await run(process.execPath, ['-e', code], { cwd })).stdout).toBe(
+    `${EXPORTS} ${EXPORTS} true true\n`,
+  );
+  expect(fs.readdirSync(path.join(cwd, 'node_modules')).filter((name) => name[0] !== '.')).toEqual([
+    NAME,
+  ]);
+});
+
+test('a missing binary gives an error that says what to do', async () => {
+  const cwd = await newProject([tarball]);
+  const native = path.join(cwd, 'node_modules', NAME, 'native');
+  fs.readdirSync(native)
+    .filter((name) => name.endsWith('.node'))
+    .forEach((name) => fs.rmSync(path.join(native, name)));
+  await expect(run(process.execPath, ['-e', `require('${NAME}')`], { cwd })).rejects.toThrow(
+    /no native binary.*Install it again/s,
+  );
+});
+
+test('the types pass strict TypeScript alone, and with the frameworks and clients', async () => {
+  const alone = await newProject([tarball], {
+    'a.mts': fixture('consumer.ts'),
+    'b.cts': fixture('consumer.ts'),
+  });
+  expect(
+    await typeCheck(
+      alone,
+      '--module',
+      'node16',
+      '--lib',
+      'es2022',
+      '--exactOptionalPropertyTypes',
+      'a.mts',
+      'b.cts',
+    ),
+  ).toBe('');
+  const packages = ['@types/express', '@types/node', 'fastify', 'hono', 'ioredis', 'redis'].map(
+    atOurVersion,
+  );
+  const together = await newProject([tarball, ...packages], { 'a.mts': fixture('frameworks.ts') });
+  expect(await typeCheck(together, '--module', 'node16', '--skipLibCheck', 'a.mts')).toBe('');
+});
+
+test('publint and Are the Types Wrong find nothing', async () => {
+  expect((await tool('publint', ['--strict', '--level', 'warning', tarball])).stdout).toContain(
+    'All good',
+  );
+  expect((await tool('attw', [tarball, '--entrypoints', '.'])).stdout).toContain(
+    'No problems found',
+  );
+});
+
+test("a production build of the manual's Next.js route handler limits", async () => {
+  const [config, route] = blocksIn('docs/installing.md', 'js', 'Next.js');
+  const cwd = await newProject([tarball, 'next', 'react', 'react-dom'], {
+    'next.config.mjs': config,
+    'app/api/hello/route.js': route,
+  });
+  const [redis, port] = [await startRedis(), await freePort()];
+  later(() => redis.stop());
+  const [next, env] = [
+    path.join(cwd, 'node_modules/next/dist/bin/next'),
+    { NEXT_TELEMETRY_DISABLED: '1', NODE_ENV: 'production', REDIS_URL: redis.url },
+  ];
+  await run(process.execPath, [next, 'build'], { cwd, env: { ...process.env, ...env } });
+  later(
+    (
+      await startServer(process.execPath, [next, 'start', '-H', '127.0.0.1', '-p', port], /Ready/, {
+        cwd,
+        env,
+      })
+    ).stop,
+  );
+  expect(
+    await statusesOf(`http://127.0.0.1:${port}/api/hello`, 7, () => ({
+      headers: { 'x-api-key': 'k' },
+    })),
+  ).toEqual(FIVE_THEN_TWO);
+});

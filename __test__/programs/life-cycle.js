@@ -1,0 +1,85 @@
+'use strict';
+
+const { once } = require('node:events');
+const { Worker, isMainThread, workerData } = require('node:worker_threads');
+const { Redis } = require('ioredis');
+const { eventually, sleep } = require('../../testbed/wait');
+
+const [name, redisUrl] = isMainThread ? process.argv.slice(2) : workerData;
+const create = (options) =>
+  require('../..').createRateLimiter({ redisUrl, timeoutMs: 20_000, ...options });
+
+async function otherClients() {
+  const admin = new Redis(redisUrl);
+  const list = await admin.client('LIST');
+  admin.disconnect();
+  return list.trim().split('\n').length - 1;
+}
+
+async function threadCount() {
+  const { execFileSync } = require('node:child_process');
+  const flag = process.platform === 'linux' ? '-L' : '-M';
+  return execFileSync('ps', [flag, '-p', process.pid], { encoding: 'utf8' }).trim().split('\n')
+    .length;
+}
+
+const PROGRAMS = {
+  async busyForever() {
+    const limiter = create({ maxRequests: 1e9 });
+    await limiter.limit('first');
+    require('node:worker_threads').parentPort.postMessage('busy');
+    for (;;) await Promise.all(Array.from({ length: 200 }, (_, id) => limiter.limit(id)));
+  },
+
+  // The main thread loads the addon only afterwards, so the workers are its only users till then.
+  async endWorkers() {
+    for (let round = 0; round < 12; round++) {
+      const workers = [1, 2].map(
+        () => new Worker(__filename, { workerData: ['busyForever', redisUrl] }),
+      );
+      await Promise.all(workers.map((worker) => once(worker, 'message')));
+      await sleep(round);
+      await Promise.all(workers.map((worker) => worker.terminate()));
+    }
+    await eventually(async () => (await otherClients()) === 0);
+    return (await create().limit('afterwards')).allowed;
+  },
+
+  async makeAndDrop() {
+    const use = async (index) => {
+      const limiter = create({ prefix: `dropped${index}` });
+      await limiter.limit('a');
+      if (index % 2) await limiter.disconnect();
+    };
+    await use(1);
+    await otherClients();
+    const threads = await threadCount();
+    for (let made = 0; made < 3000; made += 100) {
+      await Promise.all(Array.from({ length: 100 }, (_, index) => use(made + index)));
+      globalThis.gc();
+    }
+    await eventually(async () => (globalThis.gc(), (await otherClients()) === 0));
+    return { newThreads: (await threadCount()) - threads };
+  },
+
+  async collectWhilePending() {
+    const call = create().limit('pending');
+    await sleep(0).then(() => globalThis.gc());
+    return (await call).allowed;
+  },
+
+  async overflow() {
+    const limiter = create({ fallback: 'allow', maxRequests: 1e9 });
+    const calls = Array.from({ length: 1_000_005 }, () =>
+      limiter.limit('a').then(
+        ({ degraded }) => degraded ?? 'decided',
+        ({ code }) => code,
+      ),
+    );
+    const counts = {};
+    for (const outcome of await Promise.all(calls)) counts[outcome] = (counts[outcome] ?? 0) + 1;
+    return counts;
+  },
+};
+
+PROGRAMS[name]().then((outcome) => console.log(JSON.stringify(outcome)));

@@ -1,0 +1,91 @@
+'use strict';
+
+// One app on each framework: the given limiters, in order, then `route(request)`, which gives
+// `{ status, body }`. Errors become a 500 with their message.
+
+const { once } = require('node:events');
+const { serve } = require('@hono/node-server');
+const fastify = require('fastify');
+const { Hono } = require('hono');
+const { createExpressMiddleware, createFastifyHook, withRateLimit } = require('../..');
+
+const HOST = '127.0.0.1';
+
+async function listening(server) {
+  if (!server.listening) await once(server, 'listening');
+  const stop = () => void server.close().closeAllConnections();
+  return { url: `http://${HOST}:${server.address().port}/`, stop };
+}
+
+const onExpress = (express) => ({
+  headerOf: (req, name) => req.headers[name],
+  statusOf: (res) => res.statusCode,
+  answer: (res, status, body) => res.status(status).json(body),
+  start(guards, route, { trustProxy = false } = {}) {
+    const app = express().set('trust proxy', trustProxy);
+    app.use(guards.map((guard) => createExpressMiddleware(...guard)));
+    app.use((req, res, next) =>
+      route(req).then(({ status, body }) => res.status(status).json(body), next),
+    );
+    app.use((error, _req, res, next) =>
+      res.headersSent ? next(error) : res.status(500).json({ error: error.message }),
+    );
+    return listening(app.listen(0, HOST));
+  },
+});
+
+const FRAMEWORKS = {
+  'Express 4': onExpress(require('express4')),
+  'Express 5': onExpress(require('express')),
+  Fastify: {
+    ...onExpress(),
+    answer: (reply, status, body) => reply.code(status).send(body),
+    async start([appWide, ...perRoute], route, { trustProxy = false } = {}) {
+      const app = fastify({ trustProxy }).addHook('onRequest', createFastifyHook(...appWide));
+      app.setErrorHandler((error, _request, reply) =>
+        reply.code(500).send({ error: error.message }),
+      );
+      app.get(
+        '/',
+        { onRequest: perRoute.map((guard) => createFastifyHook(...guard)) },
+        async (request, reply) => {
+          const { status, body } = await route(request);
+          return reply.code(status).send(body);
+        },
+      );
+      await app.listen({ port: 0, host: HOST });
+      return listening(app.server);
+    },
+  },
+  Hono: {
+    headerOf: (request, name) => request.headers.get(name) ?? undefined,
+    statusOf: (response) => response.status,
+    answer: (_context, status, body) => Response.json(body, { status }),
+    start(guards, route) {
+      const respond = (request) =>
+        route(request).then(({ status, body }) => Response.json(body, { status }));
+      const wrap = (inner, [limiter, options]) =>
+        withRateLimit(limiter, inner, { keyGenerator: () => HOST, ...options });
+      const handler = guards.reduceRight(wrap, respond);
+      const app = new Hono()
+        .get('/', (c) => handler(c.req.raw, c))
+        .onError((error, c) => c.json({ error: error.message }, 500));
+      return listening(
+        serve({ fetch: app.fetch, port: 0, hostname: HOST, overrideGlobalObjects: false }),
+      );
+    },
+  },
+};
+
+async function ask(url, headers, init) {
+  const response = await fetch(url, { headers, ...init });
+  const text = await response.text();
+  return {
+    status: response.status,
+    headers: Object.fromEntries(response.headers),
+    text,
+    body: /^[[{]/.test(text) ? JSON.parse(text) : text,
+  };
+}
+
+module.exports = { FRAMEWORKS, HOST, ask, listening };
