@@ -59,7 +59,9 @@ class Call {
    */
   admit(ticket, previous) {
     this.ticket = ticket;
-    if (previous?.ticket === ticket) this.first = previous.first;
+    if (previous?.ticket === ticket && previous.identifier === this.identifier) {
+      this.first = previous.first;
+    }
     this.first.held += this.cost;
   }
 

@@ -2,7 +2,8 @@
 -- docs/script.md has the calling convention and the stored format.
 --
 -- ARGV: deadline, retention, block duration, number of windows, then a length and a limit for
--- each window, then one step for each key. Times are milliseconds on Redis's clock.
+-- each window, then one step for each key. If the steps run out, the last one serves the remaining
+-- keys too. Times are milliseconds on Redis's clock.
 -- Reply: the time, then one answer for each key. Past the deadline, the time alone.
 --
 -- Two rules shape the code. Numbers go to Redis as strings, since Lua converts them slowly. And a
@@ -47,22 +48,27 @@ end
 
 local reply, leftOver, keysLeftOver = { now }, nil, nil
 do
-  local nowText, ownLimit, first = format('%d', now), ARGV[6] + 0, 5 + 2 * windowCount
+  local nowText, ownLimit, nextStep = format('%d', now), ARGV[6] + 0, 5 + 2 * windowCount
   local windowIsRetention, windowStart = ARGV[5] == ARGV[2], nil
   local demand = 2 + windowCount
   local lengths = { take = demand + 2, share = demand + 2, peek = demand, refund = 3, reset = 1, probe = 1 }
 
+  local argumentCount, first, member, length, common, limit, calls = #ARGV
+
   for index = 1, #KEYS do
-    local key, member = KEYS[index], ARGV[first]
-    local length, common, limit, calls = lengths[member], windowCount == 1, ownLimit, 1
-    if length then
-      common = common and member == 'take' and ARGV[first + 1] == '1'
-      if common then
-        limit, calls, member = ARGV[first + 2] + 0, ARGV[first + 3] + 0, ARGV[first + 4]
+    if nextStep <= argumentCount then
+      first, member = nextStep, ARGV[nextStep]
+      length, common, limit, calls = lengths[member], windowCount == 1, ownLimit, 1
+      nextStep = first + (length or 1)
+      if length then
+        common = common and member == 'take' and ARGV[first + 1] == '1'
+        if common then
+          limit, calls, member = ARGV[first + 2] + 0, ARGV[first + 3] + 0, ARGV[first + 4]
+        end
       end
     end
 
-    local answer = false
+    local key, answer = KEYS[index], false
     if common and not (keysLeftOver and keysLeftOver[key]) then
       local expiry = call(hasExpireTime and 'PEXPIRETIME' or 'PTTL', key)
       local stamped = hasExpireTime and (expiry == quietStamp or expiry == tidyStamp)
@@ -113,7 +119,6 @@ do
       leftOver[#leftOver + 1] = { index = index, first = first, isBare = not length }
       keysLeftOver[key] = true
     end
-    first = first + (length or 1)
   end
 end
 

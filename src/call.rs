@@ -7,7 +7,7 @@ use crate::policy::{Policy, Window};
 /// The caller's name for a call, handed back with its outcome.
 pub type Tag = u32;
 
-/// A store's name for one admission.
+/// A store's name for one of a key's admissions.
 pub type Ticket = u64;
 
 #[derive(Clone, Debug, PartialEq, Eq)]

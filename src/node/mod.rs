@@ -46,7 +46,7 @@ struct Running {
     engine: Engine,
     wire: Wire,
     relay: Option<Rc<Relay>>,
-    doorbell: Doorbell,
+    doorbell: Rc<Doorbell>,
 }
 
 #[napi]
@@ -71,12 +71,12 @@ impl NativeEngine {
         resource: Object<'_>,
         trusted_roots: Function<'_, (), String>,
     ) -> napi::Result<Self> {
-        let doorbell = Doorbell::new(env, wake, resource)?;
+        let doorbell = Rc::new(Doorbell::new(env, wake, resource)?);
         let (keys, windows) = (KeyBuilder::new(&config.prefix), config.windows.len());
         #[cfg(unix)]
         let watcher = config
             .has_libuv
-            .then(|| uv::EventLoop::of(env))
+            .then(|| uv::EventLoop::of(env, Rc::downgrade(&doorbell)))
             .flatten()
             .map(|host| Rc::new(host) as _);
         #[cfg(not(unix))]
@@ -93,7 +93,6 @@ impl NativeEngine {
     #[napi(catch_unwind)]
     pub fn pump(
         &mut self,
-        env: &Env,
         occasion: u8,
         count: u32,
         calls: &[f64],
@@ -104,7 +103,7 @@ impl NativeEngine {
         engine.pump(wire::occasion(occasion), |intake| {
             wire.read_calls(calls, count as usize, &identifiers, intake)
         });
-        doorbell.hold_process(env, engine.pending() > 0);
+        doorbell.hold_process(engine.pending() > 0);
         let has_requests = relay.as_ref().is_some_and(|relay| relay.has_requests());
         // SAFETY: no JavaScript runs while we write, and `calls` is another array.
         wire.write_outcomes(engine, unsafe { outcomes.as_mut() }) as u32

@@ -9,6 +9,7 @@ use std::io::{self, Read};
 use std::os::fd::AsRawFd;
 use std::pin::Pin;
 use std::ptr::{NonNull, null_mut};
+use std::rc::Weak;
 use std::sync::LazyLock;
 use std::task::{Context, Poll, Waker};
 
@@ -17,13 +18,14 @@ use napi::Env;
 use socket2::Socket;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use super::wake::Doorbell;
 use crate::store::redis::network::{Stream, Watcher};
 
 const UV_POLL: c_int = 8;
 const READABLE: c_int = 1;
 const WRITABLE: c_int = 2;
 
-/// The loop reports readiness on every turn until it is used. The engine gets to it on the second.
+/// The loop reports readiness on every turn until it is used, so a socket nobody reads would spin it.
 const MOST_UNUSED_REPORTS: u8 = 3;
 
 type Handle = *mut c_void;
@@ -53,12 +55,13 @@ static LIBUV: LazyLock<Option<Libuv>> = LazyLock::new(|| {
 pub struct EventLoop {
     uv: &'static Libuv,
     raw: *mut c_void,
+    doorbell: Weak<Doorbell>,
 }
 
 impl EventLoop {
     /// `None` in a host that has no libuv.
-    pub fn of(env: &Env) -> Option<Self> {
-        Some(Self { uv: LIBUV.as_ref()?, raw: env.get_uv_event_loop().ok()?.cast() })
+    pub fn of(env: &Env, doorbell: Weak<Doorbell>) -> Option<Self> {
+        Some(Self { uv: LIBUV.as_ref()?, raw: env.get_uv_event_loop().ok()?.cast(), doorbell })
     }
 }
 
@@ -86,6 +89,7 @@ struct State {
     unused_reports: Cell<u8>,
     /// One task drives both directions.
     waker: RefCell<Waker>,
+    doorbell: Weak<Doorbell>,
 }
 
 impl State {
@@ -116,7 +120,10 @@ extern "C" fn on_ready(handle: Handle, status: c_int, events: c_int) {
     } else {
         state.interest.get() & !(events & WRITABLE)
     });
-    state.waker.borrow().wake_by_ref();
+    if let Some(doorbell) = state.doorbell.upgrade() {
+        let task = state.waker.borrow().clone();
+        doorbell.ring_now(task);
+    }
 }
 
 extern "C" fn on_closed(handle: Handle) {
@@ -130,7 +137,10 @@ struct Watch(NonNull<State>);
 unsafe impl Send for Watch {}
 
 impl Watch {
-    fn start(&EventLoop { uv, raw }: &EventLoop, socket: &Socket) -> io::Result<Self> {
+    fn start(
+        &EventLoop { uv, raw, ref doorbell }: &EventLoop,
+        socket: &Socket,
+    ) -> io::Result<Self> {
         let handle = Box::into_raw(Box::new(PollHandle { state: null_mut(), opaque: [0; 504] }));
         // SAFETY: the handle's size is checked first, and it stays put until `on_closed`.
         unsafe {
@@ -148,6 +158,7 @@ impl Watch {
                 readable: Cell::new(false),
                 unused_reports: Cell::new(0),
                 waker: RefCell::new(Waker::noop().clone()),
+                doorbell: doorbell.clone(),
             }));
             let state = NonNull::from(state);
             (*handle).state = state.as_ptr();

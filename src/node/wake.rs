@@ -4,12 +4,16 @@
 //! a handle that `jest --detectOpenHandles` reports, and it can't attach a resource that tells
 //! such tools whether ours holds the process open.
 
+use std::cell::Cell;
 use std::ffi::c_void;
-use std::ptr::{NonNull, null_mut};
+use std::ptr::{NonNull, null, null_mut};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Wake, Waker};
 
-use napi::bindgen_prelude::{Function, Object, retain_current_module_for_unload_safety};
+use napi::bindgen_prelude::{
+    Function, FunctionRef, Object, retain_current_module_for_unload_safety,
+};
 use napi::{Env, JsValue, check_status};
 use napi_sys as sys;
 
@@ -18,13 +22,17 @@ struct Handle(NonNull<sys::napi_threadsafe_function__>);
 // SAFETY: a thread-safe function may be called from any thread.
 unsafe impl Send for Handle {}
 
-/// Emptied before Node frees the function, which it also does unasked when a worker is ended.
 #[derive(Default)]
-struct Slot(Mutex<Option<Handle>>);
+struct Slot {
+    /// Emptied before Node frees the function, which it also does unasked when a worker is ended.
+    function: Mutex<Option<Handle>>,
+    /// Set while the JavaScript thread is about to make the call itself.
+    muffled: AtomicBool,
+}
 
 impl Slot {
     fn lock(&self) -> MutexGuard<'_, Option<Handle>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.function.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -34,6 +42,9 @@ impl Wake for Slot {
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
+        if self.muffled.load(SeqCst) {
+            return;
+        }
         let mut slot = self.lock();
         let Some(Handle(function)) = *slot else { return };
         let mode = sys::ThreadsafeFunctionCallMode::nonblocking;
@@ -54,7 +65,9 @@ unsafe extern "C" fn finalize(_env: sys::napi_env, data: *mut c_void, _hint: *mu
 /// Calls a JavaScript function when rung. It stays on the JavaScript thread; its wakers need not.
 pub struct Doorbell {
     slot: Arc<Slot>,
-    holding: bool,
+    env: Env,
+    callback: FunctionRef<(), ()>,
+    holding: Cell<bool>,
 }
 
 impl Doorbell {
@@ -84,8 +97,9 @@ impl Doorbell {
             )
         })?;
         *slot.lock() = NonNull::new(function).map(Handle);
-        let mut doorbell = Self { slot, holding: true };
-        doorbell.hold_process(env, false);
+        let doorbell =
+            Self { slot, env: *env, callback: callback.create_ref()?, holding: Cell::new(true) };
+        doorbell.hold_process(false);
         Ok(doorbell)
     }
 
@@ -93,9 +107,39 @@ impl Doorbell {
         self.slot.clone().into()
     }
 
+    /// Wakes `task` and calls the function at once, which spares three system calls. Only for
+    /// callbacks of the event loop, where no JavaScript is on the stack.
+    pub fn ring_now(&self, task: Waker) {
+        self.slot.muffled.store(true, SeqCst);
+        task.wake();
+        self.slot.muffled.store(false, SeqCst);
+        let env = self.env.raw();
+        // It fails only while Node is shutting down.
+        let _ = self.env.run_in_scope(|| {
+            let (function, mut thrown) = (self.callback.borrow_back(&self.env)?.raw(), null_mut());
+            // SAFETY: the function belongs to `env`, and this is its thread.
+            unsafe {
+                if sys::napi_make_callback(
+                    env,
+                    null_mut(),
+                    function,
+                    function,
+                    0,
+                    null(),
+                    null_mut(),
+                ) != sys::Status::napi_ok
+                {
+                    check_status!(sys::napi_get_and_clear_last_exception(env, &mut thrown))?;
+                    check_status!(sys::napi_fatal_exception(env, thrown))?;
+                }
+            }
+            Ok(())
+        });
+    }
+
     /// Whether the process must stay alive for the next ring.
-    pub fn hold_process(&mut self, env: &Env, hold: bool) {
-        if std::mem::replace(&mut self.holding, hold) != hold
+    pub fn hold_process(&self, hold: bool) {
+        if self.holding.replace(hold) != hold
             && let Some(Handle(function)) = *self.slot.lock()
         {
             let set = if hold {
@@ -103,8 +147,8 @@ impl Doorbell {
             } else {
                 sys::napi_unref_threadsafe_function
             };
-            // SAFETY: the function is alive, and `env` shows that this is its thread.
-            unsafe { set(env.raw(), function.as_ptr()) };
+            // SAFETY: the function is alive, and this is its thread.
+            unsafe { set(self.env.raw(), function.as_ptr()) };
         }
     }
 }

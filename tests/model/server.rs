@@ -10,7 +10,7 @@ use redis_sliding_window_limiter_rs::store::redis::script::SOURCE;
 /// The time is the last argument. It is far in the future, so Redis expires nothing by itself and
 /// this deletes what would have expired by then.
 const CLOCK: &str = "
-local real, testNow = redis, tonumber(ARGV[#ARGV])
+local real, testNow = redis, tonumber(table.remove(ARGV))
 local function expiryOf(key)
   if real.REDIS_VERSION_NUM then return real.call('PEXPIRETIME', key) end
   local time, left = real.call('TIME'), real.call('PTTL', key)

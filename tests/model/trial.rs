@@ -46,7 +46,7 @@ pub struct Trial<'a> {
     coverage: &'a mut Coverage,
     logs: HashMap<String, NaiveLog>,
     receipts: Vec<Receipt>,
-    held: HashMap<Ticket, u64>,
+    held: HashMap<(String, Ticket), u64>,
 }
 
 impl<'a> Trial<'a> {
@@ -85,7 +85,7 @@ impl<'a> Trial<'a> {
     fn burst(&mut self) -> Option<(String, Demand, Decision)> {
         let (mut calls, mut refunds) = (Vec::new(), Vec::new());
         for _ in 0..self.rng.usize(1..8) {
-            let key = format!("{}:{}", self.seed, self.rng.u8(..2));
+            let key = format!("{}:{}", self.seed, self.rng.u8(..3));
             match self.rng.u8(..100) {
                 0 => calls.push((key, Action::Reset)),
                 1..10 => calls.push((key, Action::Peek(self.random_demand()))),
@@ -94,7 +94,7 @@ impl<'a> Trial<'a> {
                     let receipt = &mut self.receipts[self.rng.usize(recent)];
                     let amount =
                         if self.rng.bool() { receipt.left } else { self.rng.u64(..=receipt.left) };
-                    let held = self.held.get_mut(&receipt.ticket).unwrap();
+                    let held = self.held.get_mut(&(receipt.key.clone(), receipt.ticket)).unwrap();
                     (receipt.left, *held) = (receipt.left - amount, *held - amount);
                     calls.push((
                         receipt.key.clone(),
@@ -139,9 +139,10 @@ impl<'a> Trial<'a> {
                         let within = |window: Window| log.used(window.length, now) <= window.limit;
                         assert!(demand.windows(&policy).all(within), "over the limit: {context}");
                         self.coverage.admissions += 1;
+                        let admission = (key.clone(), ticket);
                         self.coverage.shared_admissions +=
-                            usize::from(self.held.contains_key(&ticket));
-                        *self.held.entry(ticket).or_default() += demand.cost;
+                            usize::from(self.held.contains_key(&admission));
+                        *self.held.entry(admission).or_default() += demand.cost;
                         self.receipts.push(Receipt { key, ticket, left: demand.cost, id });
                     } else if !decision.allowed && !decision.never_fits {
                         last = Some((key, demand.clone(), decision));

@@ -72,14 +72,15 @@ impl RedisStore {
 
 impl Store for RedisStore {
     fn send(&mut self, steps: Vec<Step>, retention: u64) {
-        let with_ticket = |step: Step| {
-            let first_ticket = self.next_ticket;
-            if matches!(step.action, Action::Take(_)) {
+        let mut batch: Vec<Sent> = Vec::with_capacity(steps.len());
+        for step in steps {
+            let lender = batch.last().filter(|last| last.can_lend_ticket_to(&step));
+            let first_ticket = lender.map_or(self.next_ticket, |lender| lender.first_ticket);
+            if lender.is_none() && matches!(step.action, Action::Take(_)) {
                 self.next_ticket += step.tags.len() as u64;
             }
-            Sent { step, first_ticket }
-        };
-        let batch = steps.into_iter().map(with_ticket).collect();
+            batch.push(Sent { step, first_ticket });
+        }
         self.courier.dispatch(batch, retention, self.patience.begin(Instant::now()));
     }
 

@@ -30,6 +30,18 @@ pub struct Sent {
     pub first_ticket: Ticket,
 }
 
+impl Sent {
+    /// A member need only be unique within its key, and each one sent costs Redis time.
+    pub fn can_lend_ticket_to(&self, next: &Step) -> bool {
+        is_bare(&self.step) && is_bare(next) && self.step.key != next.key
+    }
+}
+
+/// Whether the step is sent as its member alone.
+fn is_bare(step: &Step) -> bool {
+    matches!(step.action, Action::Take(Demand { cost: 1, limits: None })) && step.tags.len() == 1
+}
+
 #[derive(Clone, Copy)]
 pub enum Form<'a> {
     Sha,
@@ -62,12 +74,16 @@ impl Script {
     pub fn batch(&self, form: Form<'_>, deadline: u64, retention: u64, batch: &[Sent]) -> Cmd {
         let mut command =
             self.start(form, deadline, retention, batch.iter().map(|sent| &*sent.step.key));
-        for Sent { step, first_ticket } in batch {
+        // The script uses the last step for the keys that have none.
+        let repeats = |pair: &&[Sent]| {
+            pair[0].first_ticket == pair[1].first_ticket
+                && pair[0].can_lend_ticket_to(&pair[1].step)
+        };
+        let implied = batch.windows(2).rev().take_while(repeats).count();
+        for Sent { step, first_ticket } in &batch[..batch.len() - implied] {
             let first = self.first_member + first_ticket;
             match &step.action {
-                Action::Take(Demand { cost: 1, limits: None }) if step.tags.len() == 1 => {
-                    command.arg(first);
-                }
+                _ if is_bare(step) => _ = command.arg(first),
                 Action::Take(demand) => {
                     let name = if self.shares_member(step) { "share" } else { "take" };
                     self.add_demand(command.arg(name), demand).arg(step.tags.len()).arg(first);
