@@ -190,6 +190,13 @@ function quotas(create) {
     expect((await limiter.peek('a')).remaining).toBe(10);
   });
 
+  test("a refund leaves other identifiers' admissions of the same batch alone", async () => {
+    const limiter = create();
+    const results = await atOnce(3, (id) => limiter.limit(id));
+    expect(await limiter.refund(results[1])).toBe(1);
+    expect(pick(await atOnce(3, (id) => limiter.peek(id)), 'remaining')).toEqual([9, 10, 9]);
+  });
+
   test('each of a long run of calls can be refunded by itself', async () => {
     const limiter = create({ maxRequests: 5000 });
     const results = await atOnce(600, () => limiter.limit('a', { cost: 10 }));

@@ -24,9 +24,9 @@ const onExpress = (express) => ({
   start(guards, route, { trustProxy = false } = {}) {
     const app = express().set('trust proxy', trustProxy);
     app.use(guards.map((guard) => createExpressMiddleware(...guard)));
-    app.use((req, res, next) =>
-      route(req).then(({ status, body }) => res.status(status).json(body), next),
-    );
+    app.use((req, res, next) => {
+      route(req).then(({ status, body }) => res.status(status).json(body), next);
+    });
     app.use((error, _req, res, next) =>
       res.headersSent ? next(error) : res.status(500).json({ error: error.message }),
     );
