@@ -7,7 +7,7 @@ const { rateLimit } = require('express-rate-limit');
 const { Cluster, Redis } = require('ioredis');
 const { RedisStore } = require('rate-limit-redis');
 const { RateLimiterRedis } = require('rate-limiter-flexible');
-const { createClient } = require('redis');
+const { createClient, createCluster } = require('redis');
 const ours = require('..');
 
 /** @typedef {{ url: string, isCluster: boolean, windowSize: number, limit: number, prefix: string }} Setup */
@@ -84,13 +84,14 @@ async function flexible(setup) {
 
 /**
  * @param {Setup} setup
- * @param {(...words: string[]) => Promise<any>} sendCommand
+  * @param {import('rate-limit-redis').Options} sender
+
  * @param {() => unknown} close
  * @returns {Promise<Contender>}
  */
-async function expressRateLimit({ limit, windowSize, prefix }, sendCommand, close) {
+async function expressRateLimit({ limit, windowSize, prefix }, sender, close) {
   const windowMs = windowSize * 1000;
-  const newStore = () => new RedisStore({ sendCommand, prefix: `${prefix}:` });
+  const newStore = () => new RedisStore({ ...sender, prefix: `${prefix}:` });
   const store = newStore();
   await store.init(/** @type {any} */ ({ windowMs }));
   return {
@@ -114,18 +115,25 @@ const CONTENDERS = {
   'rate-limiter-flexible': flexible,
   async 'rate-limit-redis on ioredis'(setup) {
     const client = await connectIoredis(setup);
-    return expressRateLimit(
-      setup,
-      (...words) => client.call(...words),
-      () => client.disconnect(),
+    return expressRateLimit(setup, { sendCommand: (...words) => client.call(...words) }, () =>
+      client.disconnect(),
     );
   },
   async 'rate-limit-redis on node-redis'(setup) {
+    if (setup.isCluster) {
+      const cluster = await createCluster({ rootNodes: [{ url: setup.url }] }).connect();
+      return expressRateLimit(
+        setup,
+        {
+          sendCommandCluster: ({ key, isReadOnly, command }) =>
+            cluster.sendCommand(key, isReadOnly, command),
+        },
+        () => cluster.destroy(),
+      );
+    }
     const client = await createClient({ url: setup.url }).connect();
-    return expressRateLimit(
-      setup,
-      (...words) => client.sendCommand(words),
-      () => client.destroy(),
+    return expressRateLimit(setup, { sendCommand: (...words) => client.sendCommand(words) }, () =>
+      client.destroy(),
     );
   },
 };

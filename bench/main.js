@@ -25,7 +25,8 @@ const { bytesPerKey, timeByLength } = require('./storage');
 const DOCS = path.join(__dirname, '..', 'docs');
 const FIGURES = /(<!-- figures -->).*(<!-- \/figures -->)/s;
 const EVERYONE = Object.keys(CONTENDERS);
-const PAIR = ['ours', 'rate-limiter-flexible'];
+/** Ours, and the peers that come first under some load. */
+const FINALISTS = ['ours', 'rate-limiter-flexible', 'rate-limit-redis on node-redis'];
 
 const { values: flags } = parseArgs({
   options: {
@@ -75,19 +76,21 @@ const SUITES = {
   },
   async cluster() {
     const { primaries, stop } = await startCluster();
-    const races = await raceAll(PAIR, { url: primaries[0].url, servers: primaries }).finally(stop);
+    const races = await raceAll(FINALISTS, { url: primaries[0].url, servers: primaries }).finally(
+      stop,
+    );
     return ['### On a cluster of three primaries', summary(races, false)];
   },
   async delay(server) {
     const proxy = Object.assign(await startProxy(server), { delayMs: 1 });
-    const races = await raceAll(PAIR, { url: proxy.url, servers: [server] }).finally(() =>
+    const races = await raceAll(FINALISTS, { url: proxy.url, servers: [server] }).finally(() =>
       proxy.stop(),
     );
     return ['### Over a link with 1 ms of delay', summary(races, false)];
   },
   async scaling(server) {
     const races = await raceAll(
-      PAIR,
+      FINALISTS,
       { url: server.url, servers: [server] },
       Object.values(SCALING),
     );
