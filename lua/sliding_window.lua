@@ -99,8 +99,10 @@ do
         if not stamped and type(added) == 'number' then
           expiry = (hasExpireTime or expiry < 0) and expiry or now + expiry
           if hasExpireTime or expiry < now + retention or expiry > quietStamp then
+            -- A key that needed pruning in the last period is pruned again without a look.
+            local wasPruned = expiry == tidyStamp - period
             local quiet = (expiry == -2 and period <= retention)
-              or call('ZCOUNT', key, '0', format('(%d', periodEnd - retention)) == 0
+              or (not wasPruned and call('ZCOUNT', key, '0', format('(%d', periodEnd - retention)) == 0)
             if not quiet then
               call('ZREMRANGEBYSCORE', key, '0', format('%d', now - retention))
             end
