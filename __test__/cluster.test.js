@@ -126,10 +126,12 @@ describe('a cluster with replicas', () => {
 
   test('a planned failover under load goes unnoticed', async () => {
     const limiter = create({ redisUrl: cluster.current.url, maxRequests: LIMIT });
-    const replica = cluster.current.replicas[1];
+    const [primary, replica] = [cluster.current.primaries[1], cluster.current.replicas[1]];
     const outcomes = await underLoad(limiter, range(30), async () => {
       await replica.admin.cluster('FAILOVER');
-      await eventually(() => isPrimary(replica));
+      await eventually(async () => (await isPrimary(replica)) && !(await isPrimary(primary)));
+      // Redis 6.2 holds the old primary's calls for 10 s. Later versions let them go by themselves.
+      await primary.admin.client('UNPAUSE');
     });
     expectUnbroken(outcomes, LIMIT);
   });
