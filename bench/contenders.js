@@ -84,8 +84,7 @@ async function flexible(setup) {
 
 /**
  * @param {Setup} setup
-  * @param {import('rate-limit-redis').Options} sender
-
+ * @param {import('rate-limit-redis').Options} sender
  * @param {() => unknown} close
  * @returns {Promise<Contender>}
  */
