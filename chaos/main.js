@@ -22,6 +22,8 @@ const { AUDITED, TIMEOUT_MS, seededRandom } = require('./plan');
 
 const WAYS = ['url', 'url', 'ioredis', 'node-redis'];
 const CALM_MS = 1200;
+/** Measuring memory blocks a worker's loop, which must not be taken for a wait on the next fault. */
+const CATCH_UP_MS = 100;
 /** A shorter run can't tell a leak from a heap that is still warming up. */
 const SECONDS_TO_JUDGE_MEMORY = 300;
 const MOST_MEMORY_GROWTH = 1.1;
@@ -129,6 +131,7 @@ async function run(seconds) {
       await sleep(CALM_MS);
       await review(healedAt);
       (await askAll('memory')).forEach((bytes, index) => findings.memory[index].push(bytes));
+      await sleep(CATCH_UP_MS);
     }
     await askAll('stop');
     await sleep(CALM_MS);
