@@ -1,6 +1,6 @@
 'use strict';
 
-// npm run bench -- [--suite peers,cluster,delay,scaling,storage] [--load spread,...] [--rounds 11]
+// npm run bench -- [--suite peers,cluster,delay,scaling,storage] [--load spread,...] [--rounds 21]
 //                  [--round-ms 400] [--write]
 
 const fs = require('node:fs');
@@ -32,7 +32,7 @@ const { values: flags } = parseArgs({
   options: {
     suite: { type: 'string', default: 'peers,cluster,delay,scaling,storage' },
     load: { type: 'string', default: Object.keys(LOADS).join() },
-    rounds: { type: 'string', default: '11' },
+    rounds: { type: 'string', default: '21' },
     'round-ms': { type: 'string', default: '400' },
     write: { type: 'boolean', default: false },
   },
