@@ -16,7 +16,6 @@ const {
   atOnce,
   countAllowed,
   range,
-  useCleanup,
   useLimiters,
   useShared,
   useWarnings,
@@ -25,8 +24,7 @@ const { expectUnbroken, underLoad } = require('./support/load');
 
 const LIMIT = 1_000_000;
 
-const later = useCleanup();
-const create = useLimiters(undefined, later);
+const { create, started } = useLimiters();
 useWarnings();
 
 const onIoredis = (url, options) => fromIoredis(new ioredis[6].Cluster([url], options));
@@ -52,8 +50,7 @@ describe('a cluster of three primaries', () => {
   describeBehaviour('node-redis 4', () => onNodeRedis(seed(), 4));
 
   async function limiterOn(open, options) {
-    const store = await open(seed());
-    later(store.stop);
+    const store = await started(open(seed()));
     return create({ ...store.options, maxRequests: LIMIT, ...options });
   }
 

@@ -7,14 +7,7 @@ const { startRedis } = require('../testbed/server');
 const { eventually } = require('../testbed/wait');
 const { describeBehaviour } = require('./support/behaviour');
 const { byUrl, onIoredis, onNodeRedis } = require('./support/clients');
-const {
-  coded,
-  failureOf,
-  useCleanup,
-  useLimiters,
-  useShared,
-  useWarnings,
-} = require('./support/limiters');
+const { coded, failureOf, useLimiters, useShared, useWarnings } = require('./support/limiters');
 const { ROOT } = require('./support/programs');
 
 const PASSWORD = 'p@ss/w,rd';
@@ -22,8 +15,7 @@ const encoded = encodeURIComponent(PASSWORD);
 
 const open = useShared(() => startRedis(['unixsocket redis.sock']));
 const locked = useShared(() => startRedis([`requirepass ${PASSWORD}`, 'unixsocket redis.sock']));
-const later = useCleanup();
-const create = useLimiters(undefined, later);
+const { create, later, started } = useLimiters();
 const warnings = useWarnings();
 
 const socketOf = ({ dir }) => path.join(dir, 'redis.sock');
@@ -64,8 +56,7 @@ test('a missing password and a wrong database are named', async () => {
 });
 
 test('a server that quotes its arguments does not leak the password', async () => {
-  const redis = await startRedis(['rename-command AUTH ""']);
-  later(() => redis.stop());
+  const redis = await started(startRedis(['rename-command AUTH ""']));
   const error = await failureOf(
     create({ redisUrl: `redis://:hunter2@${redis.address}` }).limit('a'),
   );

@@ -2,13 +2,12 @@
 
 const { startRedis } = require('../testbed/server');
 const { sleep } = require('../testbed/wait');
-const { WAYS, onIoredis } = require('./support/clients');
+const { WAYS, byUrl, onIoredis } = require('./support/clients');
 const {
   atOnce,
   countAllowed,
   inTurn,
   range,
-  useCleanup,
   useLimiters,
   useShared,
   useWarnings,
@@ -16,8 +15,7 @@ const {
 const { runProgram } = require('./support/programs');
 
 const redis = useShared(startRedis);
-const later = useCleanup();
-const create = useLimiters(() => ({ redisUrl: redis.current.url }), later);
+const { create, later } = useLimiters(() => ({ redisUrl: redis.current.url }));
 const warnings = useWarnings();
 
 const burst = (options, rest) =>
@@ -50,7 +48,7 @@ test('an instance whose clock is 30 s ahead shares the same window', async () =>
   expect(admitted.map(({ length }) => length)).toEqual([10, 0]);
 });
 
-test.each([...WAYS, ['memory', () => ({ options: { redisUrl: 'memory://' }, stop() {} })]])(
+test.each([...WAYS, ['memory', () => byUrl('memory://')]])(
   'a burst of 100,000 calls on %s is decided exactly with default options',
   async (_, open) => {
     const { options, stop } = open(redis.current.url);

@@ -12,22 +12,14 @@ const {
   countAllowed,
   failureOf,
   inTurn,
-  useCleanup,
   useLimiters,
   useWarnings,
 } = require('./support/limiters');
 
-const later = useCleanup();
-const create = useLimiters(undefined, later);
+const { create, later, started } = useLimiters();
 const warnings = useWarnings();
 
 const TIMEOUT_MS = 400;
-
-async function started(starting) {
-  const thing = await starting;
-  later(() => thing.stop());
-  return thing;
-}
 
 const untilReady = (limiter) => eventually(() => limiter.stats().state === 'ready');
 const settlesThisTurn = (promise) =>

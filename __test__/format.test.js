@@ -5,7 +5,7 @@ const fixture = require('./fixtures/format-1.json');
 const { atOnce, inTurn, useLimiters, useShared } = require('./support/limiters');
 
 const redis = useShared(startRedis);
-const create = useLimiters(() => ({ redisUrl: redis.current.url, maxRequests: 100 }));
+const { create } = useLimiters(() => ({ redisUrl: redis.current.url, maxRequests: 100 }));
 
 async function stored(limiter, id) {
   const flat = await redis.current.admin.zrange(limiter.buildKey(id), 0, -1, 'WITHSCORES');

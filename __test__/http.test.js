@@ -3,22 +3,17 @@
 const express = require('express');
 const { parseList } = require('structured-headers');
 const { createExpressMiddleware, withRateLimit } = require('..');
-const { prepareRedis, startRedis } = require('../testbed/server');
+const { HOST, prepareRedis, startRedis } = require('../testbed/server');
 const { eventually, sleep } = require('../testbed/wait');
-const { FRAMEWORKS, HOST, ask, listening } = require('./support/frameworks');
-const {
-  atOnce,
-  inTurn,
-  useCleanup,
-  useLimiters,
-  useShared,
-  useWarnings,
-} = require('./support/limiters');
+const { FRAMEWORKS, ask, listening } = require('./support/frameworks');
+const { atOnce, inTurn, useLimiters, useShared, useWarnings } = require('./support/limiters');
 
 const redis = useShared(startRedis);
 const absent = useShared(prepareRedis);
-const later = useCleanup();
-const create = useLimiters(() => ({ redisUrl: redis.current.url, maxRequests: 2 }), later);
+const { create, later, started } = useLimiters(() => ({
+  redisUrl: redis.current.url,
+  maxRequests: 2,
+}));
 const warnings = useWarnings();
 
 const statuses = (responses) => responses.map(({ status }) => status);
@@ -35,8 +30,7 @@ async function serve(framework, guards, route, settings) {
     status: Number(framework.headerOf(request, 'x-status') ?? 200),
     body: { seen: request.rateLimit ?? null },
   });
-  const { url, stop } = await framework.start(guards, route ?? echo, settings);
-  later(stop);
+  const { url } = await started(framework.start(guards, route ?? echo, settings));
   return (headers, init) => ask(url, headers, init);
 }
 
@@ -279,8 +273,7 @@ test('Express: a response that another middleware has sent is left alone', async
   const app = express().use((_req, res, next) => (next(), res.status(503).end()));
   app.use(createExpressMiddleware(limiter), () => {});
   app.use((error, _req, _res, next) => next(onError(error)));
-  const { url, stop } = await listening(app.listen(0, HOST));
-  later(stop);
+  const { url } = await started(listening(app.listen(0, HOST)));
   expect(statuses(await inTurn(2, () => ask(url)))).toEqual([503, 503]);
   await eventually(() => limiter.stats().denied === 1);
   expect(onError).not.toHaveBeenCalled();

@@ -2,18 +2,10 @@
 
 const { prepareRedis, startRedis } = require('../testbed/server');
 const { eventually } = require('../testbed/wait');
-const {
-  atOnce,
-  coded,
-  failureOf,
-  useCleanup,
-  useLimiters,
-  useWarnings,
-} = require('./support/limiters');
+const { atOnce, coded, failureOf, useLimiters, useWarnings } = require('./support/limiters');
 const { run, runProgram } = require('./support/programs');
 
-const later = useCleanup();
-const create = useLimiters(undefined, later);
+const { create, started } = useLimiters();
 useWarnings();
 
 let redis;
@@ -23,8 +15,7 @@ afterEach(() => redis.stop());
 const lifeCycle = (name) => runProgram('life-cycle.js', [name, redis.url]);
 
 test('a process waits for its call and then exits, whatever state Redis is in', async () => {
-  const absent = await prepareRedis();
-  later(() => absent.stop());
+  const absent = await started(prepareRedis());
   const oneCall = (url) => runProgram('one-call.js', [url]);
   expect(await Promise.all([redis.url, 'memory://', absent.url].map(oneCall))).toEqual([
     9,

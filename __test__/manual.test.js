@@ -7,23 +7,15 @@ const { randomUUID } = require('node:crypto');
 const express = require('express');
 const promClient = require('prom-client');
 const api = require('..');
-const { freePort, startRedis } = require('../testbed/server');
+const { HOST, freePort, startRedis } = require('../testbed/server');
 const { eventually } = require('../testbed/wait');
-const { HOST, ask, listening } = require('./support/frameworks');
-const {
-  atOnce,
-  inTurn,
-  useCleanup,
-  useLimiters,
-  useShared,
-  useWarnings,
-} = require('./support/limiters');
+const { ask, listening } = require('./support/frameworks');
+const { atOnce, inTurn, useLimiters, useShared, useWarnings } = require('./support/limiters');
 const { blocksIn, runBlock } = require('./support/manual');
 const { FIVE_THEN_TWO, startServer, statusesOf } = require('./support/programs');
 
 const redis = useShared(startRedis);
-const later = useCleanup();
-const create = useLimiters(undefined, later);
+const { create, later, started } = useLimiters();
 useWarnings();
 
 const STORES = [
@@ -34,9 +26,8 @@ const STORES = [
 test.each(STORES)("the README's app reaches its 429 %s", async (_, url) => {
   const PORT = await freePort();
   const args = ['--input-type=module', '-e', blocksIn('README.md', 'js')[0]];
-  later(
-    (await startServer(process.execPath, args, /Listening/, { env: { PORT, REDIS_URL: url() } }))
-      .stop,
+  await started(
+    startServer(process.execPath, args, /Listening/, { env: { PORT, REDIS_URL: url() } }),
   );
   expect(await statusesOf(`http://${HOST}:${PORT}/`, 7)).toEqual(FIVE_THEN_TWO);
 });
@@ -49,13 +40,11 @@ test("the README's other code does what its comments say", async () => {
 });
 
 test.each(STORES)('the Express example counts logins and reads apart %s', async (_, url) => {
-  const { match, stop } = await startServer(
-    process.execPath,
-    ['examples/express/server.js'],
-    /:(\d+),/,
-    { env: { PORT: '0', REDIS_URL: url() } },
+  const { match } = await started(
+    startServer(process.execPath, ['examples/express/server.js'], /:(\d+),/, {
+      env: { PORT: '0', REDIS_URL: url() },
+    }),
   );
-  later(stop);
   const base = `http://${HOST}:${match[1]}`;
   expect(await statusesOf(`${base}/auth/login`, 7, () => ({ method: 'POST' }))).toEqual(
     FIVE_THEN_TWO,
@@ -75,8 +64,7 @@ describe('recipes', () => {
       { ...api, createRateLimiter: create, app, redisUrl: redis.current.url, ...scope },
       result,
     );
-    const { url, stop } = await listening(app.use((_req, res) => res.json({})).listen(0, HOST));
-    later(stop);
+    const { url } = await started(listening(app.use((_req, res) => res.json({})).listen(0, HOST)));
     const post = (path, body, headers) =>
       ask(
         url + path,
@@ -136,8 +124,7 @@ describe('recipes', () => {
       later(() => diagnostics.unsubscribe(name, listener));
     };
     const { get } = await cook('Prometheus metrics', { subscribe, ...promClient });
-    const server = await startRedis();
-    later(() => server.stop());
+    const server = await started(startRedis());
     const limiter = create({
       redisUrl: server.url,
       prefix: 'api',

@@ -4,7 +4,7 @@ const { RateLimiter, createExpressMiddleware, createRateLimiter, withRateLimit }
 const { BURST_AND_DAY } = require('./support/behaviour');
 const { coded, failureOf, useLimiters, useWarnings } = require('./support/limiters');
 
-const create = useLimiters(() => ({ redisUrl: 'memory://' }));
+const { create } = useLimiters(() => ({ redisUrl: 'memory://' }));
 const warnings = useWarnings();
 
 describe("a limiter's options", () => {

@@ -4,11 +4,10 @@ const { startSentinel } = require('../testbed/topologies');
 const { eventually } = require('../testbed/wait');
 const { describeBehaviour } = require('./support/behaviour');
 const { byUrl, fromIoredis, fromNodeRedis, ioredis, nodeRedis } = require('./support/clients');
-const { range, useCleanup, useLimiters, useShared, useWarnings } = require('./support/limiters');
+const { range, useLimiters, useShared, useWarnings } = require('./support/limiters');
 const { underLoad } = require('./support/load');
 
-const later = useCleanup();
-const create = useLimiters(undefined, later);
+const { create, later, started } = useLimiters();
 useWarnings();
 
 const addressesOf = ({ sentinels }) => sentinels.map(({ host, port }) => ({ host, port }));
@@ -78,10 +77,8 @@ test.each([
   ...Object.keys(DISTURBANCES).map((fate) => [fate, ...SENTINEL_WAYS[0]]),
   ...SENTINEL_WAYS.slice(1).map((way) => ['is demoted', ...way]),
 ])('when the primary %s under load, %s follows to the replica', async (fate, _, open) => {
-  const group = await startSentinel();
-  later(group.stop);
-  const store = await open(group);
-  later(store.stop);
+  const group = await started(startSentinel());
+  const store = await started(open(group));
   const limiter = create({ ...store.options, maxRequests: 1e6, timeoutMs: 500, fallback: 'deny' });
   await eventually(async () => (await limiter.limit('kept', { maxRequests: 1 })).allowed);
   await eventually(() => group.replica.admin.exists(limiter.buildKey('kept')));

@@ -4,14 +4,7 @@ const path = require('node:path');
 const { describeBehaviour } = require('./support/behaviour');
 const { CA, LOOPBACK, issue, startTlsRedis } = require('./support/certificates');
 const { byUrl, onIoredis } = require('./support/clients');
-const {
-  coded,
-  failureOf,
-  useCleanup,
-  useLimiters,
-  useShared,
-  useWarnings,
-} = require('./support/limiters');
+const { coded, failureOf, useLimiters, useShared, useWarnings } = require('./support/limiters');
 const { runProgram } = require('./support/programs');
 
 const authority = issue('Test CA', [CA]);
@@ -21,8 +14,7 @@ const { cert, key } = issue('client', [], { issuer: authority });
 
 const plain = useShared(() => startTlsRedis(serverIdentity, ca));
 const mutual = useShared(() => startTlsRedis(serverIdentity, ca, []));
-const later = useCleanup();
-const create = useLimiters(undefined, later);
+const { create, started } = useLimiters();
 useWarnings();
 
 const limitOn = (redisUrl, tls) => create({ redisUrl, tls, timeoutMs: 2000 }).limit('a');
@@ -63,10 +55,9 @@ test('NODE_EXTRA_CA_CERTS and the system roots are trusted', async () => {
 test('a self-signed certificate is trusted if it is given, while it is valid', async () => {
   const [valid, expired] = [1, -1].map((daysLeft) => issue('self', [CA, LOOPBACK], { daysLeft }));
   const servers = [
-    await startTlsRedis(valid, valid.cert),
-    await startTlsRedis(expired, expired.cert),
+    await started(startTlsRedis(valid, valid.cert)),
+    await started(startTlsRedis(expired, expired.cert)),
   ];
-  servers.forEach((server) => later(() => server.stop()));
   expect((await limitOn(servers[0].tlsUrl, { ca: valid.cert })).allowed).toBe(true);
   await expect(limitOn(servers[0].tlsUrl, { ca })).rejects.toEqual(coded('TLS'));
   await expect(

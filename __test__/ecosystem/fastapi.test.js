@@ -4,12 +4,11 @@ const { bearerOrIpKey, ipKey } = require('../..');
 const { EXAMPLE, PYTHON, preparePython } = require('../../scripts/python');
 const { startRedis } = require('../../testbed/server');
 const { ask } = require('../support/frameworks');
-const { useCleanup, useLimiters, useShared, useWarnings } = require('../support/limiters');
+const { useLimiters, useShared, useWarnings } = require('../support/limiters');
 const { FIVE_THEN_TWO, run, startServer, statusesOf } = require('../support/programs');
 
 const redis = useShared(startRedis);
-const later = useCleanup();
-const create = useLimiters(() => ({ redisUrl: redis.current.url, denyCache: false }), later);
+const { create, started } = useLimiters(() => ({ redisUrl: redis.current.url, denyCache: false }));
 useWarnings();
 
 beforeAll(preparePython);
@@ -18,11 +17,9 @@ beforeEach(() => redis.current.admin.flushall());
 async function uvicorn(...flags) {
   const env = { REDIS_URL: redis.current.url, API_TOKENS: 'first, second' };
   const args = ['-m', 'uvicorn', 'app:app', '--port', '0', ...flags];
-  const { match, stop } = await startServer(PYTHON, args, /running on (http\S+)/, {
-    env,
-    cwd: EXAMPLE,
-  });
-  later(stop);
+  const { match } = await started(
+    startServer(PYTHON, args, /running on (http\S+)/, { env, cwd: EXAMPLE }),
+  );
   return match[1];
 }
 

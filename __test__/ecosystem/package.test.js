@@ -15,7 +15,7 @@ const { FIVE_THEN_TWO, ROOT, run, startServer, statusesOf } = require('../suppor
 const EXPORTS =
   'RateLimiter,bearerOrIpKey,createExpressMiddleware,createFastifyHook,createRateLimiter,ipKey,withRateLimit';
 
-const later = useCleanup();
+const { started } = useCleanup();
 const scratch = fs.mkdtempSync(path.join(os.tmpdir(), 'limiter-package-'));
 const hasRust = (folder) =>
   ['cargo', 'rustc'].some((program) => fs.existsSync(path.join(folder, program)));
@@ -53,13 +53,11 @@ async function expectReadmeAppToWork(packages, { env, importedAs = NAME } = {}) 
     await newProject([...packages, 'express'], { 'app.mjs': app }, env),
     await freePort(),
   ];
-  later(
-    (
-      await startServer(process.execPath, ['app.mjs'], /Listening/, {
-        cwd,
-        env: { PORT, REDIS_URL: '' },
-      })
-    ).stop,
+  await started(
+    startServer(process.execPath, ['app.mjs'], /Listening/, {
+      cwd,
+      env: { PORT, REDIS_URL: '' },
+    }),
   );
   expect(await statusesOf(`http://127.0.0.1:${PORT}/`, 7)).toEqual(FIVE_THEN_TWO);
 }
@@ -161,20 +159,17 @@ test("a production build of the manual's Next.js route handler limits", async ()
     'next.config.mjs': config,
     'app/api/hello/route.js': route,
   });
-  const [redis, port] = [await startRedis(), await freePort()];
-  later(() => redis.stop());
+  const [redis, port] = [await started(startRedis()), await freePort()];
   const [next, env] = [
     path.join(cwd, 'node_modules/next/dist/bin/next'),
     { NEXT_TELEMETRY_DISABLED: '1', NODE_ENV: 'production', REDIS_URL: redis.url },
   ];
   await run(process.execPath, [next, 'build'], { cwd, env: { ...process.env, ...env } });
-  later(
-    (
-      await startServer(process.execPath, [next, 'start', '-H', '127.0.0.1', '-p', port], /Ready/, {
-        cwd,
-        env,
-      })
-    ).stop,
+  await started(
+    startServer(process.execPath, [next, 'start', '-H', '127.0.0.1', '-p', port], /Ready/, {
+      cwd,
+      env,
+    }),
   );
   expect(
     await statusesOf(`http://127.0.0.1:${port}/api/hello`, 7, () => ({

@@ -286,7 +286,7 @@ function quotas(create) {
 function describeBehaviour(name, open) {
   describe(`behaviour on ${name}`, () => {
     const store = useShared(open);
-    const create = useLimiters(() => store.current.options);
+    const { create } = useLimiters(() => store.current.options);
     counting(create);
     quotas(create);
   });

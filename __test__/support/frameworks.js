@@ -8,8 +8,7 @@ const { serve } = require('@hono/node-server');
 const fastify = require('fastify');
 const { Hono } = require('hono');
 const { createExpressMiddleware, createFastifyHook, withRateLimit } = require('../..');
-
-const HOST = '127.0.0.1';
+const { HOST } = require('../../testbed/server');
 
 async function listening(server) {
   if (!server.listening) await once(server, 'listening');
@@ -88,4 +87,4 @@ async function ask(url, headers, init) {
   };
 }
 
-module.exports = { FRAMEWORKS, HOST, ask, listening };
+module.exports = { FRAMEWORKS, ask, listening };

@@ -3,18 +3,28 @@
 const { randomUUID } = require('node:crypto');
 const { createRateLimiter } = require('../..');
 
-/** Returns a function that registers something to undo when the current test ends. */
+/**
+ * `later` registers something to undo when the current test ends, last first. `started` waits for
+ * something that is starting, and has it stopped then.
+ */
 function useCleanup() {
   const undos = [];
   afterEach(async () => {
     while (undos.length > 0) await undos.pop()();
   });
-  return (undo) => undos.push(undo);
+  const later = (undo) => undos.push(undo);
+  async function started(starting) {
+    const thing = await starting;
+    later(() => thing.stop());
+    return thing;
+  }
+  return { later, started };
 }
 
-/** Returns a factory of limiters on `store()`, each with a prefix of its own, closed after the test. */
-function useLimiters(store = () => ({}), later = useCleanup()) {
-  return (options) => {
+/** Adds `create` to those: limiters on `store()`, each with its own prefix, closed after the test. */
+function useLimiters(store = () => ({})) {
+  const { later, started } = useCleanup();
+  const create = (options) => {
     const limiter = createRateLimiter({
       prefix: randomUUID(),
       timeoutMs: 10_000,
@@ -24,6 +34,7 @@ function useLimiters(store = () => ({}), later = useCleanup()) {
     later(() => limiter.disconnect());
     return limiter;
   };
+  return { create, later, started };
 }
 
 /** Returns a function that gives this test's process warnings with a code. */

@@ -4,6 +4,7 @@ const { execFile, spawn } = require('node:child_process');
 const { once } = require('node:events');
 const path = require('node:path');
 const { promisify } = require('node:util');
+const { inTurn } = require('./limiters');
 
 const ROOT = path.join(__dirname, '../..');
 
@@ -35,15 +36,12 @@ async function startServer(program, args, ready, { env, cwd = ROOT } = {}) {
 }
 
 /** The statuses of `count` requests, one after another. `init` may depend on the index. */
-async function statusesOf(url, count, init = () => ({})) {
-  const statuses = [];
-  while (statuses.length < count) {
-    const response = await fetch(url, init(statuses.length));
+const statusesOf = (url, count, init = () => ({})) =>
+  inTurn(count, async (index) => {
+    const response = await fetch(url, init(index));
     await response.arrayBuffer();
-    statuses.push(response.status);
-  }
-  return statuses;
-}
+    return response.status;
+  });
 
 const FIVE_THEN_TWO = [200, 200, 200, 200, 200, 429, 429];
 
