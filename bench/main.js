@@ -8,10 +8,10 @@ const os = require('node:os');
 const path = require('node:path');
 const { parseArgs } = require('node:util');
 const prettier = require('prettier');
-const { redisVersion } = require('../testbed/binary');
-const { startProxy } = require('../testbed/proxy');
-const { startRedis } = require('../testbed/server');
-const { startCluster } = require('../testbed/topologies');
+const { redisVersion } = require('../__test__/support/servers/binary');
+const { startProxy } = require('../__test__/support/servers/proxy');
+const { startRedis } = require('../__test__/support/servers/server');
+const { startCluster } = require('../__test__/support/servers/topologies');
 const { drawChart } = require('./chart');
 const { CONTENDERS, NO_LIMITER, isOurs, isPeer } = require('./contenders');
 const { LOADS, SCALING } = require('./loads');
@@ -19,7 +19,7 @@ const { race } = require('./race');
 const { detail, scaling, summary } = require('./report');
 const { bytesPerKey, timeByLength } = require('./storage');
 
-/** @import { RedisServer } from '../testbed/server' */
+/** @import { RedisServer } from '../__test__/support/servers/server' */
 /** @import { Arena, Race } from './race' */
 
 const DOCS = path.join(__dirname, '..', 'docs');

@@ -3,12 +3,12 @@
 // Runs contenders against one load, in interleaved rounds.
 
 const autocannon = require('autocannon');
-const { startChild } = require('../testbed/child');
-const { sleep } = require('../testbed/wait');
+const { startChild } = require('../__test__/support/child');
+const { sleep } = require('../__test__/support/wait');
 const { isPeer } = require('./contenders');
 const { median, quantile } = require('./numbers');
 
-/** @import { RedisServer } from '../testbed/server' */
+/** @import { RedisServer } from '../__test__/support/servers/server' */
 /** @import { Load } from './loads' */
 
 /** @typedef {{ url: string, servers: RedisServer[] }} Arena */

@@ -7,7 +7,7 @@ const { LOADS } = require('./loads');
 const { figure, median, table } = require('./numbers');
 const { openFresh, startWorker } = require('./race');
 
-/** @import { RedisServer } from '../testbed/server' */
+/** @import { RedisServer } from '../__test__/support/servers/server' */
 
 const CALLS_PER_ROUND = 200;
 const ROUNDS = 9;

@@ -4,8 +4,8 @@
 
 const { once } = require('node:events');
 const express = require('express');
-const { serve } = require('../testbed/child');
-const { sleep } = require('../testbed/wait');
+const { serve } = require('../__test__/support/child');
+const { sleep } = require('../__test__/support/wait');
 const { CONTENDERS } = require('./contenders');
 
 /** @import { Contender, Setup } from './contenders' */

@@ -4,7 +4,7 @@ const { bearerOrIpKey, ipKey } = require('./http/client-key');
 const { createExpressMiddleware } = require('./http/express');
 const { createFastifyHook } = require('./http/fastify');
 const { withRateLimit } = require('./http/fetch');
-const { RateLimiter, createRateLimiter } = require('./limiter');
+const { RateLimiter, createRateLimiter } = require('./limiter/limiter');
 
 module.exports = {
   RateLimiter,

@@ -3,7 +3,7 @@
 // Runs the Rust tests, then jest. With arguments, it runs jest alone and passes them on.
 
 const { spawnSync } = require('node:child_process');
-const { redisBinary, redisVersion } = require('../testbed/binary');
+const { redisBinary, redisVersion } = require('../__test__/support/servers/binary');
 
 /**
  * @param {string} program

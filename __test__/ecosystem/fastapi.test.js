@@ -2,7 +2,7 @@
 
 const { bearerOrIpKey, ipKey } = require('../..');
 const { EXAMPLE, PYTHON, preparePython } = require('../../scripts/python');
-const { startRedis } = require('../../testbed/server');
+const { startRedis } = require('../support/servers/server');
 const { ask } = require('../support/frameworks');
 const { useLimiters, useShared, useWarnings } = require('../support/limiters');
 const { FIVE_THEN_TWO, run, startServer, statusesOf } = require('../support/programs');

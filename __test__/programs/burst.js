@@ -3,7 +3,7 @@
 // Makes many calls at once, at a given moment, with its own clock set ahead.
 
 const { createRateLimiter } = require('../..');
-const { sleep } = require('../../testbed/wait');
+const { sleep } = require('../support/wait');
 
 async function main({ options, calls, startAt = 0, clockAheadMs = 0 }) {
   const limiter = createRateLimiter(options);

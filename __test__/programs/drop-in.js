@@ -5,7 +5,7 @@
 const { once } = require('node:events');
 const express = require('express');
 const { Redis } = require('ioredis');
-const { sleep } = require('../../testbed/wait');
+const { sleep } = require('../support/wait');
 
 const [packageName, redisUrl] = process.argv.slice(2);
 

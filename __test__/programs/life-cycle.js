@@ -3,7 +3,7 @@
 const { once } = require('node:events');
 const { Worker, isMainThread, workerData } = require('node:worker_threads');
 const { Redis } = require('ioredis');
-const { eventually, sleep } = require('../../testbed/wait');
+const { eventually, sleep } = require('../support/wait');
 
 const [name, redisUrl] = isMainThread ? process.argv.slice(2) : workerData;
 const create = (options) =>

@@ -4,7 +4,7 @@
 
 const { Redis } = require('ioredis');
 const ours = require('../..');
-const { sleep } = require('../../testbed/wait');
+const { sleep } = require('../support/wait');
 
 async function main(redisUrl) {
   const original = await import('redis-sliding-window-limiter');

@@ -2,7 +2,7 @@
 
 // What a limiter does, whatever it is stored in.
 
-const { sleep } = require('../../testbed/wait');
+const { sleep } = require('./wait');
 const {
   atOnce,
   coded,

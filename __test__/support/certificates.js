@@ -4,7 +4,7 @@ const { generateKeyPairSync, randomBytes } = require('node:crypto');
 const fs = require('node:fs');
 const path = require('node:path');
 const { md, pki } = require('node-forge');
-const { freePort, prepareRedis } = require('../../testbed/server');
+const { freePort, prepareRedis } = require('./servers/server');
 
 const DAY = 86_400_000;
 const CA = { name: 'basicConstraints', cA: true };

@@ -8,7 +8,7 @@ const { serve } = require('@hono/node-server');
 const fastify = require('fastify');
 const { Hono } = require('hono');
 const { createExpressMiddleware, createFastifyHook, withRateLimit } = require('../..');
-const { HOST } = require('../../testbed/server');
+const { HOST } = require('./servers/server');
 
 async function listening(server) {
   if (!server.listening) await once(server, 'listening');

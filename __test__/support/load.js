@@ -1,6 +1,6 @@
 'use strict';
 
-const { sleep } = require('../../testbed/wait');
+const { sleep } = require('./wait');
 const { range } = require('./limiters');
 
 /**

@@ -4,8 +4,8 @@
 
 const { createHash } = require('node:crypto');
 const { invalidIdentifier } = require('../errors');
-const { wholeNumber } = require('../input');
-const native = require('../native');
+const { wholeNumber } = require('../options/input');
+const native = require('../bridge/native');
 
 const BEARER = /^\s*bearer\s+(\S+)\s*$/i;
 

@@ -2,7 +2,7 @@
 
 // A result as response headers, beside those that other limiters on the route have set.
 
-const { Call } = require('../call');
+const { Call } = require('../bridge/call');
 
 /** @import { RateLimitResult } from '../../index' */
 

@@ -3,7 +3,7 @@
 // The options that every framework's adapter takes, checked once.
 
 const { invalidOption } = require('../errors');
-const { flag, isRecord, optionalFunction, optionsIn, wholeNumber } = require('../input');
+const { flag, isRecord, optionalFunction, optionsIn, wholeNumber } = require('../options/input');
 const { bearerOrIpKey, ipKey, readSubnet } = require('./client-key');
 
 const KNOWN = [

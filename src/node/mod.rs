@@ -23,7 +23,7 @@ use self::wire::Wire;
 use crate::engine::Engine;
 use crate::key::KeyBuilder;
 use crate::store::State;
-use crate::store::redis::relay::Relay;
+use crate::store::redis::transport::relay::Relay;
 
 /// Set in what `pump` returns, above the number of outcomes.
 const HAS_NEWS: u32 = 1 << 16;

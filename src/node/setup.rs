@@ -11,10 +11,10 @@ use crate::error::Result;
 use crate::policy::{Policy, Window};
 use crate::store::Store;
 use crate::store::memory::{DEFAULT_BUDGET, MemoryStore, epoch_ms};
-use crate::store::redis::network::tls::{self, TlsOptions};
-use crate::store::redis::network::url::Target;
-use crate::store::redis::network::{Network, Watcher};
-use crate::store::redis::relay::Relay;
+use crate::store::redis::transport::network::tls::{self, TlsOptions};
+use crate::store::redis::transport::network::url::Target;
+use crate::store::redis::transport::network::{Network, Watcher};
+use crate::store::redis::transport::relay::Relay;
 use crate::store::redis::{RedisStore, Settings};
 
 #[napi(object, object_to_js = false)]

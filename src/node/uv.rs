@@ -19,7 +19,7 @@ use socket2::Socket;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::wake::Doorbell;
-use crate::store::redis::network::{Stream, Watcher};
+use crate::store::redis::transport::network::{Stream, Watcher};
 
 const UV_POLL: c_int = 8;
 const READABLE: c_int = 1;

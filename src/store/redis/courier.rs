@@ -4,10 +4,10 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use super::failure::{Failure, Remedy};
 use super::monitor::Monitor;
 use super::patience::Wait;
 use super::script::{Form, Reply, SOURCE, Sent};
+use super::transport::failure::{Failure, Remedy};
 use super::transport::{Grouping, Node};
 use crate::error::{Code, Error};
 use crate::store::Report;

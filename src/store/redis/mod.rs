@@ -1,16 +1,12 @@
 //! The Redis store, over any transport: our own connections or the user's client.
 
 mod courier;
-mod failure;
 mod health;
 mod monitor;
-pub mod network;
 mod patience;
-pub mod relay;
 pub mod script;
 mod server_clock;
-mod slots;
-mod transport;
+pub mod transport;
 
 use std::rc::Rc;
 use std::task::Waker;

@@ -10,10 +10,10 @@ use futures::future::select_all;
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
-use super::failure::{Failure, Remedy};
 use super::health::Health;
 use super::script::{Form, Reply, SOURCE, Script};
 use super::server_clock::ServerClock;
+use super::transport::failure::{Failure, Remedy};
 use super::transport::{Grouping, Node, Transport};
 use crate::error::{Code, Error};
 use crate::key::Key;

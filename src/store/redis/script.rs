@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use redis::{Cmd, Value};
 use smallvec::smallvec;
 
-use super::failure::Failure;
+use super::transport::failure::Failure;
 use crate::call::{Action, Demand, Ticket};
 use crate::error::{Code, Error};
 use crate::policy::Policy;

@@ -1,0 +1,181 @@
+'use strict';
+
+const { startRedis } = require('../support/servers/server');
+const { startCluster } = require('../support/servers/topologies');
+const { eventually, sleep } = require('../support/wait');
+const { describeBehaviour } = require('../support/behaviour');
+const {
+  WAYS,
+  byUrl,
+  fromIoredis,
+  fromNodeRedis,
+  ioredis,
+  nodeRedis,
+} = require('../support/clients');
+const {
+  atOnce,
+  countAllowed,
+  range,
+  useLimiters,
+  useShared,
+  useWarnings,
+} = require('../support/limiters');
+const { expectUnbroken, underLoad } = require('../support/load');
+
+const LIMIT = 1_000_000;
+
+const { create, started } = useLimiters();
+useWarnings();
+
+const onIoredis = (url, options) => fromIoredis(new ioredis[6].Cluster([url], options));
+
+async function onNodeRedis(url, version = 6) {
+  const store = fromNodeRedis(nodeRedis[version].createCluster({ rootNodes: [{ url }] }));
+  await store.connected;
+  return store;
+}
+
+const CLUSTER_WAYS = [
+  ["one node's URL", (url) => byUrl(url)],
+  ['ioredis', (url) => onIoredis(url, { keyPrefix: 'app:' })],
+  ['node-redis', (url) => onNodeRedis(url)],
+];
+
+describe('a cluster of three primaries', () => {
+  const cluster = useShared(startCluster);
+  const seed = () => cluster.current.primaries[0].url;
+
+  describeBehaviour('redis+cluster://', () => byUrl(cluster.current.url));
+  for (const [name, open] of CLUSTER_WAYS) describeBehaviour(name, () => open(seed()));
+  describeBehaviour('node-redis 4', () => onNodeRedis(seed(), 4));
+
+  async function limiterOn(open, options) {
+    const store = await started(open(seed()));
+    return create({ ...store.options, maxRequests: LIMIT, ...options });
+  }
+
+  async function ownerOf(slot) {
+    const ranges = await cluster.current.primaries[0].admin.cluster('SLOTS');
+    const [, , [, port]] = ranges.find(([first, last]) => first <= slot && slot <= last);
+    return cluster.current.primaries.find((node) => node.port === port);
+  }
+
+  /** A key at a time and slowly, so that calls meet every stage of it. */
+  async function migrate(slot) {
+    const { primaries } = cluster.current;
+    const from = await ownerOf(slot);
+    const to = primaries.find((node) => node !== from);
+    const [fromId, toId] = [await from.admin.cluster('MYID'), await to.admin.cluster('MYID')];
+    await to.admin.cluster('SETSLOT', slot, 'IMPORTING', fromId);
+    await from.admin.cluster('SETSLOT', slot, 'MIGRATING', toId);
+    const keys = await from.admin.cluster('GETKEYSINSLOT', slot, 100);
+    for (const key of keys)
+      await sleep(30).then(() => from.admin.call('MIGRATE', to.host, to.port, key, 0, 5000));
+    for (const node of new Set([to, from, ...primaries]))
+      await node.admin.cluster('SETSLOT', slot, 'NODE', toId);
+    return keys.length;
+  }
+
+  test.each(CLUSTER_WAYS)(
+    'a slot migration under load goes unnoticed on %s',
+    async (name, open) => {
+      const limiter = await limiterOn(open, { prefix: `{${name}}` });
+      const slot = await cluster.current.primaries[0].admin.cluster('KEYSLOT', `{${name}}`);
+      await atOnce(12, (id) => limiter.peek(id));
+      expectUnbroken(
+        await underLoad(limiter, range(12), async () =>
+          expect(await migrate(slot)).toBeGreaterThanOrEqual(12),
+        ),
+        LIMIT,
+      );
+    },
+  );
+
+  test('keys of one slot share a script call', async () => {
+    const limiter = await limiterOn(byUrl, { prefix: '{together}' });
+    await limiter.peek('find the cluster');
+    await limiter.peek('meet the node');
+    const owner = await ownerOf(
+      await cluster.current.primaries[0].admin.cluster('KEYSLOT', '{together}'),
+    );
+    await owner.admin.config('RESETSTAT');
+    await atOnce(64, (id) => limiter.limit(id));
+    expect((await owner.info('commandstats')).cmdstat_evalsha).toMatch(/^calls=1,/);
+  });
+
+  test.each(CLUSTER_WAYS)('one frozen node degrades only its own keys on %s', async (_, open) => {
+    const limiter = await limiterOn(open, { timeoutMs: 800, fallback: 'deny' });
+    const frozen = cluster.current.primaries[1];
+    const round = () => atOnce(90, (id) => limiter.limit(id));
+    await eventually(async () => countAllowed(await round()) === 90);
+    const itsKeys = (await frozen.admin.keys(`*${limiter.prefix}*`)).length;
+    frozen.freeze();
+    const allowed = [countAllowed(await round()), countAllowed(await round())];
+    frozen.thaw();
+    expect(allowed).toEqual([90 - itsKeys, 90 - itsKeys]);
+    await eventually(async () => countAllowed(await round()) === 90);
+  });
+});
+
+describe('a cluster with replicas', () => {
+  const cluster = useShared(() => startCluster({ withReplicas: true }));
+  const isPrimary = async (node) => (await node.info('replication')).role === 'master';
+
+  test('a planned failover under load goes unnoticed', async () => {
+    const limiter = create({ redisUrl: cluster.current.url, maxRequests: LIMIT });
+    const [primary, replica] = [cluster.current.primaries[1], cluster.current.replicas[1]];
+    const outcomes = await underLoad(limiter, range(30), async () => {
+      await replica.admin.cluster('FAILOVER');
+      await eventually(async () => (await isPrimary(replica)) && !(await isPrimary(primary)));
+      // Redis 6.2 holds the old primary's calls for 10 s. Later versions let them go by themselves.
+      await primary.admin.client('UNPAUSE');
+    });
+    expectUnbroken(outcomes, LIMIT);
+  });
+
+  test('after the only node that it was given dies, it finds the replica and the history', async () => {
+    const [primary, replica] = [cluster.current.primaries[0], cluster.current.replicas[0]];
+    const limiter = create({
+      redisUrl: primary.url,
+      maxRequests: LIMIT,
+      timeoutMs: 500,
+      fallback: 'deny',
+    });
+    const kept = () => atOnce(30, (id) => limiter.limit(`kept ${id}`, { maxRequests: 1 }));
+    await eventually(async () =>
+      (await kept()).every(({ allowed, degraded }) => !allowed && !degraded),
+    );
+    await eventually(async () => (await replica.admin.dbsize()) === (await primary.admin.dbsize()));
+    const outcomes = await underLoad(limiter, range(30), async () => {
+      await primary.kill();
+      await eventually(() => limiter.stats().state === 'down');
+      await eventually(() => limiter.stats().state === 'ready');
+    });
+    expect(await isPrimary(replica)).toBe(true);
+    expect(outcomes.flat().filter((outcome) => outcome instanceof Error)).toEqual([]);
+    expect(countAllowed(await atOnce(30, (id) => limiter.limit(id)))).toBe(30);
+    expect((await kept()).filter(({ allowed, degraded }) => allowed || degraded)).toEqual([]);
+  });
+});
+
+describe('one endpoint that hides its cluster but answers CROSSSLOT', () => {
+  const endpoint = useShared(async () => {
+    const redis = await startRedis(['cluster-enabled yes']);
+    await redis.admin.call('CLUSTER', 'ADDSLOTS', ...range(16384));
+    await eventually(async () => /state:ok/.test(await redis.admin.cluster('INFO')));
+    await redis.admin.call(
+      'ACL',
+      'SETUSER',
+      'app',
+      'on',
+      '>secret',
+      '~*',
+      '+@all',
+      '-cluster',
+      '-info',
+    );
+    return redis;
+  });
+  for (const [name, open] of WAYS)
+    describeBehaviour(name, () => open(`redis://app:secret@${endpoint.current.address}`));
+});

@@ -1,0 +1,114 @@
+'use strict';
+
+// Finds a Redis server to run, and fetches one if the machine has none.
+
+const { execFileSync, spawnSync } = require('node:child_process');
+const fs = require('node:fs');
+const path = require('node:path');
+
+const TOOLS = path.join(__dirname, '../../../.tools');
+
+/** What REDIS_BUILD may name, as conda-forge packages. It may also be a path. */
+const BUILDS = new Map([
+  ['6.2', 'redis-server=6.2'],
+  ['7', 'redis-server=7.4'],
+  ['8', 'redis-server=8'],
+  ['valkey', 'valkey-server'],
+]);
+
+/** @param {string} program */
+const isInstalled = (program) => !spawnSync(program, ['--version']).error;
+
+/**
+ * @param {string} program
+ * @param {string[]} args
+ * @param {string} [cwd]
+ */
+const run = (program, args, cwd) => execFileSync(program, args, { cwd, encoding: 'utf8' });
+
+/** @param {string} build */
+function fromConda(build) {
+  const spec = BUILDS.get(build) ?? '';
+  const prefix = path.join(TOOLS, `redis-${build}`);
+  const binary = path.join(prefix, 'bin', spec.split('=')[0]);
+  if (fs.existsSync(binary)) return binary;
+  const conda = ['micromamba', 'mamba', 'conda'].find(isInstalled);
+  if (!conda) return undefined;
+  console.error(`Installing ${spec} from conda-forge into .tools/ with ${conda}`);
+  run(conda, [
+    'create',
+    '-q',
+    '-y',
+    '-p',
+    prefix,
+    '--override-channels',
+    '-c',
+    'conda-forge',
+    spec,
+  ]);
+  return binary;
+}
+
+/** Unpacks the packages without installing them, so it needs no root and starts no service. */
+function fromApt() {
+  const root = path.join(TOOLS, 'redis-apt');
+  const binary = path.join(root, 'redis-server');
+  if (fs.existsSync(binary)) return binary;
+  if (!isInstalled('apt-get')) return undefined;
+  console.error('No redis-server found: unpacking one into .tools/ with apt-get');
+  fs.mkdirSync(path.join(root, 'lists/partial'), { recursive: true });
+  const apt = (/** @type {string[]} */ ...args) =>
+    run(
+      'apt-get',
+      ['-o', `Dir::State::Lists=${root}/lists`, '-o', `Dir::Cache=${root}`, ...args],
+      root,
+    );
+  apt('-qq', 'update');
+  const plan = apt('--simulate', '--reinstall', 'install', 'redis-server', 'redis-tools');
+  apt('-qq', 'download', ...[...plan.matchAll(/^Inst (\S+)/gm)].map((match) => match[1]));
+  for (const name of fs.readdirSync(root)) {
+    if (name.endsWith('.deb')) run('dpkg', ['-x', name, '.'], root);
+  }
+  const launcher = [
+    '#!/bin/sh',
+    'root=$(dirname "$0")',
+    'LD_LIBRARY_PATH="$root/usr/lib/$(uname -m)-linux-gnu" exec "$root/usr/bin/redis-server" "$@"',
+  ];
+  fs.writeFileSync(binary, `${launcher.join('\n')}\n`, { mode: 0o755 });
+  return binary;
+}
+
+function fromHomebrew() {
+  if (!isInstalled('brew')) return undefined;
+  console.error('No redis-server found: installing one with Homebrew');
+  run('brew', ['install', 'redis']);
+  return 'redis-server';
+}
+
+function locate() {
+  const build = process.env.REDIS_BUILD?.trim();
+  if (!build) {
+    const found =
+      ['redis-server', 'valkey-server'].find(isInstalled) ??
+      fromConda('8') ??
+      fromApt() ??
+      fromHomebrew();
+    if (found) return found;
+    throw new Error('Install Redis 6.2 or later, so that redis-server is on the path.');
+  }
+  if (BUILDS.has(build.toLowerCase())) {
+    const found = fromConda(build.toLowerCase());
+    if (found) return found;
+    throw new Error(`REDIS_BUILD=${build} needs micromamba, mamba or conda.`);
+  }
+  if (isInstalled(build)) return build;
+  throw new Error(`REDIS_BUILD must be ${[...BUILDS.keys()].join(', ')} or a server's path.`);
+}
+
+/** @type {string | undefined} */
+let located;
+
+const redisBinary = () => (located ??= locate());
+const redisVersion = () => run(redisBinary(), ['--version']).replace(/ server v=(\S+).*/s, ' $1');
+
+module.exports = { redisBinary, redisVersion };

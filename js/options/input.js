@@ -1,0 +1,115 @@
+'use strict';
+
+// Values as people write them: a number or a flag may be text, as from process.env.
+
+const { invalidOption, warn } = require('../errors');
+
+/** @typedef {(message: string) => Error} Refusal */
+
+const DECIMAL = /^[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?$/i;
+
+/**
+ * @param {unknown} value
+ * @returns {number} NaN for anything that isn't a number.
+ */
+function toNumber(value) {
+  if (typeof value === 'number') return value;
+  if (typeof value === 'bigint') return Number(value);
+  return typeof value === 'string' && DECIMAL.test(value.trim()) ? Number(value) : NaN;
+}
+
+/**
+ * @param {unknown} value
+ * @param {string} name
+ * @param {number} lowest
+ * @param {number} [highest]
+ * @param {Refusal} [refuse]
+ */
+function wholeNumber(
+  value,
+  name,
+  lowest,
+  highest = Number.MAX_SAFE_INTEGER,
+  refuse = invalidOption,
+) {
+  const number = toNumber(value);
+  if (Number.isInteger(number) && number >= lowest && number <= highest) return number;
+  throw refuse(`${name} must be a whole number from ${lowest} to ${highest}`);
+}
+
+/**
+ * @param {unknown} value
+ * @param {string} name
+ * @param {boolean} byDefault
+ */
+function flag(value, name, byDefault) {
+  if (value === undefined) return byDefault;
+  const word = typeof value === 'string' ? value.trim().toLowerCase() : value;
+  if (word === true || word === 'true' || word === 1 || word === '1') return true;
+  if (word === false || word === 'false' || word === 0 || word === '0' || word === null)
+    return false;
+  throw invalidOption(`${name} must be true or false`);
+}
+
+/**
+ * @param {unknown} value
+ * @param {string} name
+ * @returns {((...args: any[]) => any) | undefined}
+ */
+function optionalFunction(value, name) {
+  if (value === undefined || typeof value === 'function') return /** @type {any} */ (value);
+  throw invalidOption(`${name} must be a function`);
+}
+
+/**
+ * @param {unknown} value
+ * @returns {value is Record<string, any>}
+ */
+function isRecord(value) {
+  return typeof value === 'object' && value !== null && !Array.isArray(value) && !('then' in value);
+}
+
+/** What other limiters call our options. */
+const INSTEAD = new Map([
+  ['windowMs', "the limiter's windowSize, in seconds"],
+  ['duration', "the limiter's windowSize"],
+  ['max', 'maxRequests'],
+  ['limit', 'maxRequests'],
+  ['points', 'maxRequests for a limit, or cost for a charge'],
+  ['keyPrefix', "the limiter's prefix"],
+  ['storeClient', "the limiter's redisClient"],
+]);
+
+/**
+ * @param {string} name
+ * @param {string} where
+ */
+function warnOfUnknown(name, where) {
+  const advice = INSTEAD.has(name) ? ` Use ${INSTEAD.get(name)}.` : '';
+  warn('UNKNOWN_OPTION', `Ignoring the unknown option "${name}" in ${where}.${advice}`);
+}
+
+/**
+ * Checks that `value` is an object of options, and warns of those that aren't `known`.
+ *
+ * @param {unknown} value
+ * @param {string} where
+ * @param {readonly string[]} known
+ */
+function optionsIn(value, where, known) {
+  if (!isRecord(value)) throw invalidOption(`${where} must be an object`);
+  for (const name of Object.keys(value)) {
+    if (!known.includes(name)) warnOfUnknown(name, where);
+  }
+  return value;
+}
+
+module.exports = {
+  flag,
+  isRecord,
+  optionalFunction,
+  optionsIn,
+  toNumber,
+  warnOfUnknown,
+  wholeNumber,
+};

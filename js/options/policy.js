@@ -1,0 +1,155 @@
+'use strict';
+
+// A limiter's windows, and what one call may ask of them.
+
+const { invalidArgument, invalidOption } = require('../errors');
+const { isRecord, optionsIn, toNumber, warnOfUnknown, wholeNumber } = require('./input');
+
+/**
+ * @typedef {object} Window
+ * @property {string} name
+ * @property {number} seconds
+ * @property {number} lengthMs
+ * @property {number} limit
+ */
+
+/** @typedef {{ cost: number, limits: number[] | undefined }} Demand */
+
+const MOST_LIMITS = 16;
+const LONGEST_NAME = 256;
+const LONGEST_SECONDS = 100 * 365 * 24 * 60 * 60;
+
+/** @type {Demand} */
+const ONE_UNIT = { cost: 1, limits: undefined };
+
+/**
+ * @param {unknown} value
+ * @param {string} name
+ */
+function requirePositive(value, name) {
+  if (!value || toNumber(value) <= 0) throw invalidOption(`${name} must be greater than 0`);
+}
+
+/**
+ * @param {unknown} value
+ * @param {string} name
+ */
+function readDuration(value, name) {
+  requirePositive(value, name);
+  const seconds = toNumber(value);
+  if (seconds >= 0.001 && seconds <= LONGEST_SECONDS) {
+    return { seconds, lengthMs: Math.round(seconds * 1000) };
+  }
+  throw invalidOption(`${name} must be a number of seconds from 0.001 to ${LONGEST_SECONDS}`);
+}
+
+/**
+ * @param {string} name
+ * @param {unknown} windowSize
+ * @param {unknown} maxRequests
+ * @param {string} path
+ * @returns {Window}
+ */
+function readWindow(name, windowSize, maxRequests, path) {
+  const duration = readDuration(windowSize, `${path}windowSize`);
+  requirePositive(maxRequests, `${path}maxRequests`);
+  return { name, ...duration, limit: wholeNumber(maxRequests, `${path}maxRequests`, 1) };
+}
+
+/** @param {unknown} limits */
+function readLimits(limits) {
+  if (!Array.isArray(limits) || limits.length < 1 || limits.length > MOST_LIMITS) {
+    throw invalidOption(`limits must be an array of 1 to ${MOST_LIMITS} limits`);
+  }
+  const names = new Set();
+  return Array.from(limits, (limit, index) => {
+    const path = `limits[${index}]`;
+    const { name, windowSize, maxRequests } = optionsIn(limit, path, [
+      'name',
+      'windowSize',
+      'maxRequests',
+    ]);
+    if (typeof name !== 'string' || name.trim() === '' || name.length > LONGEST_NAME) {
+      throw invalidOption(`${path}.name must be a string of 1 to ${LONGEST_NAME} characters`);
+    }
+    if (names.has(name)) throw invalidOption(`${path}.name repeats ${JSON.stringify(name)}`);
+    names.add(name);
+    return readWindow(name, windowSize, maxRequests, `${path}.`);
+  });
+}
+
+/**
+ * @param {unknown} value
+ * @param {string} name
+ * @param {number} lowest
+ */
+const readUnits = (value, name, lowest) =>
+  wholeNumber(value, name, lowest, undefined, invalidArgument);
+
+class Policy {
+  /** @type {Set<string>} */
+  #unknownOptions = new Set();
+
+  /** @param {Record<string, unknown>} options */
+  constructor({ limits, windowSize, maxRequests, blockDuration }) {
+    /** Whether results list their limits. */
+    this.named = limits !== undefined;
+    if (this.named && (windowSize !== undefined || maxRequests !== undefined)) {
+      throw invalidOption('Provide either limits or windowSize and maxRequests, not both');
+    }
+    const orDefault = (/** @type {unknown} */ value, /** @type {number} */ byDefault) =>
+      value === undefined ? byDefault : value;
+    this.windows = this.named
+      ? readLimits(limits)
+      : [readWindow('default', orDefault(windowSize, 60), orDefault(maxRequests, 10), '')];
+    const blocks = toNumber(blockDuration ?? 0) !== 0;
+    this.blockMs = blocks ? readDuration(blockDuration, 'blockDuration').lengthMs : 0;
+  }
+
+  /**
+   * @param {unknown} options The options of one call.
+   * @returns {Demand}
+   */
+  readDemand(options) {
+    if (options === undefined || options === null) return ONE_UNIT;
+    if (!isRecord(options)) throw invalidArgument('options must be an object, such as { cost: 5 }');
+    for (const name in options) {
+      if (name !== 'cost' && name !== 'maxRequests') this.#warnOnce(name);
+    }
+    const { cost = 1, maxRequests } = options;
+    return {
+      cost: readUnits(cost, 'cost', 1),
+      limits: maxRequests === undefined ? undefined : this.#readOverride(maxRequests),
+    };
+  }
+
+  /** @param {unknown} override */
+  #readOverride(override) {
+    const names = () => this.windows.map(({ name }) => JSON.stringify(name)).join(', ');
+    if (!this.named || !isRecord(override)) {
+      if (this.windows.length === 1) return [readUnits(override, 'maxRequests', 0)];
+      throw invalidArgument(`maxRequests must say which limit it is for, by name: ${names()}`);
+    }
+    if (Symbol.iterator in override) throw invalidArgument('maxRequests must be a plain object');
+    const limits = this.windows.map(({ limit }) => limit);
+    for (const [name, limit] of Object.entries(override)) {
+      const index = this.windows.findIndex((window) => window.name === name);
+      if (index < 0) {
+        throw invalidArgument(
+          `maxRequests names ${JSON.stringify(name)}, but the limits are ${names()}`,
+        );
+      }
+      if (limit !== undefined) limits[index] = readUnits(limit, `maxRequests.${name}`, 0);
+    }
+    return limits;
+  }
+
+  /** @param {string} name */
+  #warnOnce(name) {
+    if (this.#unknownOptions.has(name) || this.#unknownOptions.size >= MOST_LIMITS) return;
+    this.#unknownOptions.add(name);
+    warnOfUnknown(name, "a call's options");
+  }
+}
+
+module.exports = { ONE_UNIT, Policy, readUnits };

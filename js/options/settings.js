@@ -1,0 +1,84 @@
+'use strict';
+
+// A limiter's options, checked once.
+
+const { adaptClient } = require('../bridge/clients');
+const { invalidOption } = require('../errors');
+const { flag, optionalFunction, optionsIn, wholeNumber } = require('./input');
+const { Policy } = require('./policy');
+const { readTls } = require('./tls');
+
+const KNOWN = [
+  'redisUrl',
+  'redisClient',
+  'ownsRedisClient',
+  'windowSize',
+  'maxRequests',
+  'prefix',
+  'limits',
+  'blockDuration',
+  'timeoutMs',
+  'fallback',
+  'onError',
+  'denyCache',
+  'tls',
+];
+const FALLBACKS = /** @type {const} */ (['error', 'allow', 'deny', 'memory']);
+const LONGEST_PREFIX = 512;
+const LONGEST_TIMEOUT_MS = 2 ** 31 - 1;
+
+/** @param {unknown} prefix */
+function readPrefix(prefix = 'rate_limit:') {
+  const text = Number.isFinite(prefix) ? String(prefix) : prefix;
+  if (typeof text === 'string' && text.length <= LONGEST_PREFIX && text.isWellFormed()) return text;
+  throw invalidOption(`prefix must be text of at most ${LONGEST_PREFIX} characters`);
+}
+
+/** @param {unknown} fallback */
+function readFallback(fallback = 'error') {
+  const word = typeof fallback === 'string' && fallback.trim().toLowerCase();
+  const known = FALLBACKS.find((name) => name === word);
+  if (known) return known;
+  throw invalidOption('fallback must be "error", "allow", "deny" or "memory"');
+}
+
+/**
+ * @param {unknown} redisUrl
+ * @returns {string | undefined} Nothing for the memory store.
+ */
+function readUrl(redisUrl) {
+  const isUrl = ['string', 'number'].includes(typeof redisUrl) || 'href' in Object(redisUrl);
+  const url = isUrl ? String(redisUrl).trim() : '';
+  if (url === '') throw invalidOption('redisUrl must be a URL, such as "redis://localhost:6379"');
+  return /^memory:(\/\/.*)?$/i.test(url) ? undefined : url;
+}
+
+/** @param {unknown} given */
+function readOptions(given) {
+  const options = optionsIn(given ?? {}, "the limiter's options", KNOWN);
+  const { redisUrl, redisClient } = options;
+  if (!redisUrl && !redisClient) throw invalidOption('Either redisUrl or redisClient is required');
+  if (redisUrl && redisClient)
+    throw invalidOption('Provide either redisUrl or redisClient, not both');
+  const tls = readTls(options.tls);
+  if (tls && redisClient)
+    throw invalidOption('tls goes with redisUrl: set it on redisClient itself');
+  const { timeoutMs = 1000 } = options;
+  return {
+    url: redisUrl ? readUrl(redisUrl) : undefined,
+    client: redisClient ? adaptClient(redisClient) : undefined,
+    redis: redisClient || undefined,
+    ownsClient: flag(options.ownsRedisClient, 'ownsRedisClient', false),
+    tls,
+    policy: new Policy(options),
+    prefix: readPrefix(options.prefix),
+    timeoutMs: wholeNumber(timeoutMs, 'timeoutMs', 1, LONGEST_TIMEOUT_MS),
+    fallback: readFallback(options.fallback),
+    onError: optionalFunction(options.onError, 'onError'),
+    denyCache: flag(options.denyCache, 'denyCache', true),
+  };
+}
+
+/** @typedef {ReturnType<typeof readOptions>} Settings */
+
+module.exports = { readOptions };

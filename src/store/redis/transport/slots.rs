@@ -1,0 +1,54 @@
+//! Which cluster node holds which key.
+
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+use std::sync::LazyLock;
+
+use indexmap::IndexSet;
+use redis::cluster_routing::Slot;
+
+use super::Node;
+
+const SLOT_COUNT: usize = 16384;
+
+pub fn slot_of(key: &str) -> u16 {
+    // `Slot` keeps its number to itself.
+    static NUMBERS: LazyLock<HashMap<Slot, u16, ahash::RandomState>> =
+        LazyLock::new(|| (0..).map_while(|number| Some((Slot::new(number)?, number))).collect());
+    NUMBERS[&Slot::for_key(key)]
+}
+
+pub struct SlotMap {
+    /// The first stands for "not known".
+    nodes: IndexSet<Node>,
+    /// Indices into `nodes`. Empty until a slot is assigned.
+    owners: Vec<u16>,
+}
+
+impl Default for SlotMap {
+    fn default() -> Self {
+        Self { nodes: IndexSet::from([Node::from("")]), owners: Vec::new() }
+    }
+}
+
+impl SlotMap {
+    pub fn is_empty(&self) -> bool {
+        self.owners.is_empty()
+    }
+
+    pub fn assign(&mut self, slots: RangeInclusive<u16>, node: &str) {
+        let owner = self.nodes.insert_full(node.into()).0 as u16;
+        self.owners.resize(SLOT_COUNT, 0);
+        if let Some(owners) =
+            self.owners.get_mut(usize::from(*slots.start())..=usize::from(*slots.end()))
+        {
+            owners.fill(owner);
+        }
+    }
+
+    /// `slot` is asked for only on a cluster.
+    pub fn owner(&self, slot: impl FnOnce() -> u16) -> Node {
+        let owner = if self.is_empty() { 0 } else { self.owners[usize::from(slot())] };
+        self.nodes[usize::from(owner)].clone()
+    }
+}
