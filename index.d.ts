@@ -49,8 +49,25 @@ export interface TlsOptions {
   ca?: Pem | readonly Pem[] | undefined;
   /** A client certificate, with its chain. */
   cert?: Pem | undefined;
-  /** The client certificate's unencrypted private key. */
+  /** The client certificate's private key. */
   key?: Pem | undefined;
+  /** Opens an encrypted `key`. */
+  passphrase?: string | undefined;
+  /** The name to ask for and to expect on the certificate, in place of the URL's host. */
+  servername?: string | undefined;
+  /** `false` accepts any certificate, so anyone on the path can pose as Redis. Default true. */
+  rejectUnauthorized?: boolean | undefined;
+  /** Nothing older than TLS 1.2 is ever used. */
+  minVersion?: TlsVersion | undefined;
+  maxVersion?: TlsVersion | undefined;
+}
+
+export type TlsVersion = 'TLSv1' | 'TLSv1.1' | 'TLSv1.2' | 'TLSv1.3';
+
+export interface Credentials {
+  /** Default: the URL's user, if it has one. */
+  username?: string | undefined;
+  password: string;
 }
 
 export interface LimiterOptions {
@@ -86,8 +103,10 @@ export interface RateLimiterOptions<
   redisUrl?: string | undefined;
   /** Your own client. The limiter never changes or closes it. */
   redisClient?: Client | undefined;
-  /** Certificates for `redisUrl`. Giving them turns TLS on. */
+  /** TLS settings for `redisUrl`. Giving them turns TLS on. */
   tls?: TlsOptions | undefined;
+  /** Asked for each new connection to `redisUrl`, for passwords and tokens that expire. */
+  credentials?: (() => Credentials | PromiseLike<Credentials>) | undefined;
 }
 
 /** A limit for one call: a number, or numbers by name with `limits`. 0 denies. */

@@ -5,7 +5,6 @@
 const { invalidOption, messageOf, warn } = require('../errors');
 const { warnOfUnknown } = require('../options/input');
 const { NativeEngine } = require('./native');
-const { nodeRoots } = require('../options/tls');
 const { Occasion } = require('./wire');
 
 /** @import { Settings } from '../options/settings' */
@@ -51,7 +50,7 @@ function callbacksFor(owner) {
  * @param {object} resource
  */
 function construct(
-  { policy, prefix, timeoutMs, fallback, denyCache, url, tls, client },
+  { policy, prefix, timeoutMs, fallback, denyCache, connection, client },
   wake,
   resource,
 ) {
@@ -63,13 +62,12 @@ function construct(
     timeoutMs,
     fallback,
     denyCache,
-    url,
-    tls,
+    connection,
     client,
     hasLibuv,
   };
   try {
-    return new NativeEngine(config, wake, resource, nodeRoots);
+    return new NativeEngine(config, wake, resource);
   } catch (error) {
     throw invalidOption(messageOf(error));
   }

@@ -6,7 +6,7 @@ const { adaptClient } = require('../bridge/clients');
 const { invalidOption } = require('../errors');
 const { flag, optionalFunction, optionsIn, wholeNumber } = require('./input');
 const { Policy } = require('./policy');
-const { readTls } = require('./tls');
+const { readConnection } = require('./url');
 
 const KNOWN = [
   'redisUrl',
@@ -22,6 +22,7 @@ const KNOWN = [
   'onError',
   'denyCache',
   'tls',
+  'credentials',
 ];
 const FALLBACKS = /** @type {const} */ (['error', 'allow', 'deny', 'memory']);
 const LONGEST_PREFIX = 512;
@@ -42,17 +43,6 @@ function readFallback(fallback = 'error') {
   throw invalidOption('fallback must be "error", "allow", "deny" or "memory"');
 }
 
-/**
- * @param {unknown} redisUrl
- * @returns {string | undefined} Nothing for the memory store.
- */
-function readUrl(redisUrl) {
-  const isUrl = ['string', 'number'].includes(typeof redisUrl) || 'href' in Object(redisUrl);
-  const url = isUrl ? String(redisUrl).trim() : '';
-  if (url === '') throw invalidOption('redisUrl must be a URL, such as "redis://localhost:6379"');
-  return /^memory:(\/\/.*)?$/i.test(url) ? undefined : url;
-}
-
 /** @param {unknown} given */
 function readOptions(given) {
   const options = optionsIn(given ?? {}, "the limiter's options", KNOWN);
@@ -60,16 +50,12 @@ function readOptions(given) {
   if (!redisUrl && !redisClient) throw invalidOption('Either redisUrl or redisClient is required');
   if (redisUrl && redisClient)
     throw invalidOption('Provide either redisUrl or redisClient, not both');
-  const tls = readTls(options.tls);
-  if (tls && redisClient)
-    throw invalidOption('tls goes with redisUrl: set it on redisClient itself');
   const { timeoutMs = 1000 } = options;
   return {
-    url: redisUrl ? readUrl(redisUrl) : undefined,
+    connection: readConnection(options),
     client: redisClient ? adaptClient(redisClient) : undefined,
     redis: redisClient || undefined,
     ownsClient: flag(options.ownsRedisClient, 'ownsRedisClient', false),
-    tls,
     policy: new Policy(options),
     prefix: readPrefix(options.prefix),
     timeoutMs: wholeNumber(timeoutMs, 'timeoutMs', 1, LONGEST_TIMEOUT_MS),

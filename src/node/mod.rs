@@ -3,6 +3,8 @@
 // napi registers nothing in a test build.
 #![cfg_attr(test, allow(dead_code))]
 
+mod connection;
+mod credentials;
 mod setup;
 #[cfg(unix)]
 mod uv;
@@ -69,7 +71,6 @@ impl NativeEngine {
         config: Config,
         wake: Function<'_, (), ()>,
         resource: Object<'_>,
-        trusted_roots: Function<'_, (), String>,
     ) -> napi::Result<Self> {
         let doorbell = Rc::new(Doorbell::new(env, wake, resource)?);
         let (keys, windows) = (KeyBuilder::new(&config.prefix), config.windows.len());
@@ -81,9 +82,8 @@ impl NativeEngine {
             .map(|host| Rc::new(host) as _);
         #[cfg(not(unix))]
         let watcher = None;
-        let roots = || trusted_roots.call(()).unwrap_or_default();
         let Assembly { engine, relay, shares_log, ignored_parameters } =
-            assemble(config, keys.prefix(), doorbell.waker(), watcher, roots)
+            assemble(env, config, keys.prefix(), doorbell.waker(), watcher)
                 .map_err(|error| napi::Error::from_reason(&*error.summary))?;
         let running = Running { engine, wire: Wire::new(keys, windows), relay, doorbell };
         Ok(Self { running: Some(running), shares_log, ignored_parameters })

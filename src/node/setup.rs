@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use napi_derive::napi;
 
+use super::connection::{Connection, ConnectionConfig};
 use crate::engine::{Engine, Fallback, Sharing};
 use crate::error::Result;
 use crate::policy::{Policy, Window};
 use crate::store::Store;
 use crate::store::memory::{DEFAULT_BUDGET, MemoryStore, epoch_ms};
-use crate::store::redis::transport::network::tls::{self, TlsOptions};
+use crate::store::redis::transport::network::Watcher;
 use crate::store::redis::transport::network::url::Target;
-use crate::store::redis::transport::network::{Network, Watcher};
 use crate::store::redis::transport::relay::Relay;
 use crate::store::redis::{RedisStore, Settings};
 
@@ -29,8 +29,7 @@ pub struct Config {
     /// False in runtimes that only pose as Node.
     pub has_libuv: bool,
     /// With neither this nor `client`, the store is in memory.
-    pub url: Option<String>,
-    pub tls: Option<TlsConfig>,
+    pub connection: Option<ConnectionConfig>,
     pub client: Option<ClientConfig>,
 }
 
@@ -38,13 +37,6 @@ pub struct Config {
 pub struct WindowConfig {
     pub length_ms: i64,
     pub limit: i64,
-}
-
-#[napi(object, object_to_js = false)]
-pub struct TlsConfig {
-    pub ca: Option<String>,
-    pub cert: Option<String>,
-    pub key: Option<String>,
 }
 
 #[napi(object, object_to_js = false)]
@@ -64,11 +56,11 @@ pub struct Assembly {
 
 /// `prefix` is what keys start with, colon included.
 pub fn assemble(
+    env: &napi::Env,
     config: Config,
     prefix: &str,
     host: Waker,
     watcher: Option<Rc<dyn Watcher>>,
-    host_roots: impl FnOnce() -> String,
 ) -> Result<Assembly> {
     let window = |window: &WindowConfig| Window {
         length: window.length_ms as u64,
@@ -85,17 +77,12 @@ pub fn assemble(
             Target::parse(&client.address).map_or(client.address, |target| target.identity());
         let name = format!("{server} {}{prefix}", client.key_prefix);
         let transport = relay.insert(Relay::new(client.key_prefix, client.is_cluster)).clone();
-        (Box::new(RedisStore::new(settings, |_| transport)?), Some(name))
-    } else if let Some(url) = config.url {
-        let mut target = Target::parse(&url)?;
-        ignored_parameters = std::mem::take(&mut target.ignored_parameters);
-        let name = format!("{} {prefix}", target.identity());
-        // As in ioredis, TLS options turn it on whatever the scheme.
-        let options = config.tls.map(|TlsConfig { ca, cert, key }| TlsOptions { ca, cert, key });
-        let options = options.or(target.tls.then(TlsOptions::default));
-        let tls = options.map(|options| tls::connector(&options, host_roots)).transpose()?;
-        let store =
-            RedisStore::new(settings, |spawner| Network::open(target, tls, watcher, spawner))?;
+        (Box::new(RedisStore::new(settings, |_| Ok(transport))?), Some(name))
+    } else if let Some(connection) = config.connection {
+        let connection = Connection::parse(env, connection)?;
+        ignored_parameters = connection.ignored_parameters();
+        let name = format!("{} {prefix}", connection.identity());
+        let store = RedisStore::new(settings, |spawner| connection.open(watcher, spawner))?;
         (Box::new(store.warm_up()), Some(name))
     } else {
         (Box::new(MemoryStore::new(policy.clone(), DEFAULT_BUDGET, epoch_ms)), None)

@@ -43,13 +43,13 @@ pub struct RedisStore {
 impl RedisStore {
     pub fn new(
         settings: Settings<'_>,
-        transport: impl FnOnce(Spawner) -> Rc<dyn Transport>,
+        transport: impl FnOnce(Spawner) -> Result<Rc<dyn Transport>>,
     ) -> Result<Self> {
         let tasks = Tasks::new(settings.host)?;
         let patience = Patience::new(settings.timeout, tasks.spawner());
         let script = Script::new(settings.policy)?;
         let monitor =
-            Monitor::new(transport(tasks.spawner()), script, settings.spare_key, tasks.spawner());
+            Monitor::new(transport(tasks.spawner())?, script, settings.spare_key, tasks.spawner());
         Ok(Self {
             tasks,
             courier: Courier::new(monitor.clone()),

@@ -50,7 +50,7 @@ impl Monitor {
         self.spawner.spawn(async move {
             let (key, node) = (&monitor.spare_key, monitor.transport.node_of(&monitor.spare_key));
             match timeout(PAUSE_AFTER_SILENCE * 10, monitor.greet(&node, key)).await {
-                Ok(Err(Failure { error, remedy: Remedy::None })) => {
+                Ok(Err(Failure { error, remedy: Remedy::None, .. })) => {
                     monitor.mark_down(&node, key, &error)
                 }
                 Ok(_) => {}
@@ -152,7 +152,7 @@ impl Monitor {
     /// A primary that became a replica says so inside the script's reply.
     pub fn note_failure(&self, key: &str, failure: &Failure) {
         if failure.error.code == Code::ReadOnly {
-            self.transport.clone().suspect(key);
+            self.transport.clone().demoted(key);
         }
     }
 }

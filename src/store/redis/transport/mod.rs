@@ -1,5 +1,6 @@
 //! A way to get one command to the server that holds a key.
 
+mod eviction;
 pub mod failure;
 pub mod network;
 pub mod relay;
@@ -11,9 +12,7 @@ use futures::future::LocalBoxFuture;
 use redis::{Cmd, Value};
 
 use self::failure::Failure;
-
-/// A cluster node's `host:port`. Empty where there is one server, or the node isn't known.
-pub type Node = Rc<str>;
+pub use self::slots::Node;
 
 /// Which keys may share a script call, from the loosest to the strictest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,7 +38,26 @@ pub trait Transport {
     }
 
     /// The key's server has gone quiet: don't trust the connection to it, or that it is the one.
+    /// Any number of limiters may say so: only a connection that is really silent is replaced.
     fn suspect(self: Rc<Self>, _key: &str) {}
+
+    /// The key's server answered `READONLY`, so its name may lead to another by now.
+    fn demoted(self: Rc<Self>, _key: &str) {}
+
+    /// Sets the one listener. A task calls it when a connection that has worked closes, idle or
+    /// not, and when sentinels name a new primary.
+    fn on_disconnect(&self, _listener: Box<dyn Fn(&Node)>) {}
+
+    /// How many connections have got through TLS, `AUTH` or `SELECT`. A rise is a sign of life, so
+    /// a connection that needs none of them doesn't count: a frozen server accepts those too.
+    fn logins(&self) -> u64 {
+        0
+    }
+
+    /// The server's `maxmemory_policy`, `noeviction` included, asked for outside any script.
+    fn eviction_policy<'a>(self: Rc<Self>, _key: &'a str) -> LocalBoxFuture<'a, Option<String>> {
+        Box::pin(std::future::ready(None))
+    }
 
     /// The server says that it is a cluster node.
     fn found_cluster(self: Rc<Self>) {}

@@ -11,7 +11,7 @@ use redis::{Arg, Cmd, Value};
 
 use super::failure::Failure;
 use super::slots::{self, SlotMap};
-use super::{Grouping, Node, Transport};
+use super::{Grouping, Node, Transport, eviction};
 
 type Reply = Result<Value, Failure>;
 
@@ -98,6 +98,16 @@ impl Transport for Relay {
 
     fn slot_of(&self, key: &str) -> u16 {
         slots::slot_of(&[&self.key_prefix, key].concat())
+    }
+
+    /// A cluster client would send it to any node, or to all.
+    fn eviction_policy<'a>(self: Rc<Self>, key: &'a str) -> LocalBoxFuture<'a, Option<String>> {
+        Box::pin(async move {
+            if self.is_cluster {
+                return None;
+            }
+            eviction::policy_in(self.run(key, &eviction::question()).await.ok()?)
+        })
     }
 
     fn hoards_commands(&self) -> bool {

@@ -1,21 +1,19 @@
 //! Which cluster node holds which key.
 
-use std::collections::HashMap;
 use std::ops::RangeInclusive;
-use std::sync::LazyLock;
+use std::rc::Rc;
 
 use indexmap::IndexSet;
-use redis::cluster_routing::Slot;
 
-use super::Node;
+/// A cluster node's `host:port`. Empty where there is one server, or the node isn't known.
+pub type Node = Rc<str>;
 
 const SLOT_COUNT: usize = 16384;
 
 pub fn slot_of(key: &str) -> u16 {
-    // `Slot` keeps its number to itself.
-    static NUMBERS: LazyLock<HashMap<Slot, u16, ahash::RandomState>> =
-        LazyLock::new(|| (0..).map_while(|number| Some((Slot::new(number)?, number))).collect());
-    NUMBERS[&Slot::for_key(key)]
+    let tag = key.split_once('{').and_then(|(_, rest)| rest.split_once('}')).map(|(tag, _)| tag);
+    let hashed = tag.filter(|tag| !tag.is_empty()).unwrap_or(key);
+    crc16::State::<crc16::XMODEM>::calculate(hashed.as_bytes()) % SLOT_COUNT as u16
 }
 
 pub struct SlotMap {
@@ -44,6 +42,10 @@ impl SlotMap {
         {
             owners.fill(owner);
         }
+    }
+
+    pub fn has_owner(&self, node: &Node) -> bool {
+        self.nodes.contains(node)
     }
 
     /// `slot` is asked for only on a cluster.

@@ -1,61 +1,47 @@
 //! Keeps the map of a cluster's slots.
 
 use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::time::Duration;
 
-use redis::Value;
+use futures::future::select_ok;
+use redis::{ServerError, ServerErrorKind, Value};
 
-use super::link::Link;
-use super::pool::{Pool, first_answer};
+use super::pool::Pool;
 use crate::store::redis::transport::Node;
 use crate::store::redis::transport::failure::Failure;
 use crate::store::redis::transport::slots::{SlotMap, slot_of};
-use crate::tasks::Spawner;
 
 const NODES_ASKED: usize = 3;
 const PAUSE_BETWEEN_REFRESHES: Duration = Duration::from_millis(100);
+/// The host of a node that should announce a name and has none. It may be any node.
+const UNKNOWN_HOST: &str = "?";
 
 /// Its map is empty, and it does nothing, until the server proves to be a cluster.
 pub struct Cluster {
     pool: Rc<Pool>,
-    spawner: Spawner,
     seeds: Vec<Node>,
     /// Replicas too: after a failover they may be all that is left.
     members: RefCell<Vec<Node>>,
     slots: RefCell<SlotMap>,
     refreshing: Cell<bool>,
+    /// Since the last failure, some node has sent us to another.
+    redirected: Cell<bool>,
 }
 
-pub enum Redirect {
-    Moved { slot: u16, to: Node },
-    Ask { to: Node },
-}
-
-impl Redirect {
-    pub fn parse(failure: &Failure, from: &Node) -> Option<Self> {
-        let mut words = failure.error.cause.as_deref()?.split(' ');
-        let (kind, slot, address) = (words.next()?, words.next()?.parse().ok()?, words.next()?);
-        let (host, port) = address.rsplit_once(':')?;
-        let to = address_of(host, port.parse().ok()?, from);
-        match kind {
-            "MOVED" => Some(Self::Moved { slot, to }),
-            "ASK" => Some(Self::Ask { to }),
-            _ => None,
-        }
-    }
-}
-
-/// A node that doesn't know its own host means the one that we reached it at.
-fn address_of(host: &str, port: u16, asked: &Node) -> Node {
-    let asked_host = asked.rsplit_once(':').map_or("", |(host, _)| host);
-    format!("{}:{port}", if matches!(host, "" | "?") { asked_host } else { host }).into()
+/// A `CLUSTER SLOTS` reply.
+#[derive(Default)]
+struct Shards {
+    owners: Vec<(RangeInclusive<u16>, Node)>,
+    members: Vec<Node>,
 }
 
 impl Cluster {
-    pub fn new(pool: Rc<Pool>, spawner: Spawner, seeds: Vec<Node>) -> Rc<Self> {
-        let (members, slots, refreshing) = Default::default();
-        Rc::new(Self { pool, spawner, seeds, members, slots, refreshing })
+    pub fn new(pool: Rc<Pool>, seeds: Vec<Node>) -> Rc<Self> {
+        let (members, slots, refreshing, redirected) = Default::default();
+        Rc::new(Self { pool, seeds, members, slots, refreshing, redirected })
     }
 
     pub fn is_mapped(&self) -> bool {
@@ -66,8 +52,39 @@ impl Cluster {
         self.slots.borrow().owner(|| slot_of(key))
     }
 
-    pub fn moved(self: &Rc<Self>, slot: u16, to: &Node) {
-        self.slots.borrow_mut().assign(slot..=slot, to);
+    /// What `owner_of` calls the server at `address`, if it holds any keys.
+    pub fn node_at(&self, address: &Node) -> Option<Node> {
+        match self.is_mapped() {
+            true => self.slots.borrow().has_owner(address).then(|| address.clone()),
+            false => Some(Node::default()),
+        }
+    }
+
+    /// Learns from a `MOVED`. For an `ASK`, returns the node to ask.
+    pub fn follow(self: &Rc<Self>, reply: &ServerError, from: &Node) -> Option<Node> {
+        let kind = reply.kind()?;
+        if !matches!(kind, ServerErrorKind::Moved | ServerErrorKind::Ask) {
+            return None;
+        }
+        let (slot, address) = reply.details()?.split_once(' ')?;
+        let (host, port) = address.rsplit_once(':')?;
+        let to = match host {
+            UNKNOWN_HOST => self.only_member_on(port),
+            _ => Some(address_of(host, port.parse().ok()?, from)),
+        };
+        if kind == ServerErrorKind::Ask {
+            return to;
+        }
+        self.redirected.set(true);
+        self.refresh_soon();
+        let slot = slot.parse().ok()?;
+        self.slots.borrow_mut().assign(slot..=slot, &to?);
+        None
+    }
+
+    /// A node has failed, so another may have taken over, or a seed may be the only way in.
+    pub fn look_again(self: &Rc<Self>) {
+        self.redirected.set(false);
         self.refresh_soon();
     }
 
@@ -77,47 +94,84 @@ impl Cluster {
             return;
         }
         let cluster = self.clone();
-        self.spawner.spawn(async move {
+        self.pool.dialer.scope.spawn(async move {
             let _ = cluster.refresh().await;
             tokio::time::sleep(PAUSE_BETWEEN_REFRESHES).await;
             cluster.refreshing.set(false);
         });
     }
 
-    /// The seeds are always asked too: a name may outlive every address.
+    /// Asks several at once, so that one that hangs holds nothing up. The seeds are always among
+    /// them: a name may outlive every address.
     pub async fn refresh(&self) -> Result<(), Failure> {
         let mut asked =
             fastrand::choose_multiple(self.members.borrow().iter().cloned(), NODES_ASKED);
         asked.extend(self.seeds.iter().cloned());
-        let (slots, members) = first_answer(self.pool.poll_all(asked, read_slots)).await?;
+        let (Shards { owners, members }, _) =
+            select_ok(asked.iter().map(|address| Box::pin(self.read_shards(address)))).await?;
+        asked.iter().for_each(|address| self.pool.replace_if_silent(address));
         self.pool.retain(|address| members.contains(address) || self.seeds.contains(address));
+        let mut slots = SlotMap::default();
+        owners.into_iter().for_each(|(range, owner)| slots.assign(range, &owner));
         self.slots.replace(slots);
         self.members.replace(members);
         Ok(())
     }
-}
 
-async fn read_slots(link: &Link, asked: &Node) -> Result<(SlotMap, Vec<Node>), Failure> {
-    let reply = link.run(redis::cmd("CLUSTER").arg("SLOTS")).await?;
-    parse_slots(&reply, asked).ok_or_else(Failure::malformed)
-}
-
-fn parse_slots(reply: &Value, asked: &Node) -> Option<(SlotMap, Vec<Node>)> {
-    let number = |value| redis::from_redis_value_ref::<u16>(value).ok();
-    let (mut slots, mut members) = (SlotMap::default(), Vec::new());
-    for range in reply.as_sequence()? {
-        let [first, last, nodes @ ..] = range.as_sequence()? else { return None };
-        for (index, node) in nodes.iter().enumerate() {
-            let [host, port, ..] = node.as_sequence()? else { return None };
-            let host: String = redis::from_redis_value_ref(host).unwrap_or_default();
-            let address = address_of(&host, number(port)?, asked);
-            if index == 0 {
-                slots.assign(number(first)?..=number(last)?, &address);
-            }
-            members.push(address);
+    async fn read_shards(&self, asked: &Node) -> Result<Shards, Failure> {
+        let question = redis::cmd("CLUSTER").arg("SLOTS").clone();
+        let reply = self.pool.ask(asked, async |link| link.run(&question).await).await?;
+        let shards = Shards::parse(&reply, asked);
+        let mut shards = shards.ok_or_else(|| Failure::malformed().before_sending())?;
+        // Behind a tunnel or NAT, what a node announces can't be reached. With one shard there is
+        // no need to try, unless the seed proves to be a replica.
+        let is_one_shard = shards.owners.windows(2).all(|pair| pair[0].1 == pair[1].1);
+        if is_one_shard && self.seeds.contains(asked) && !self.redirected.get() {
+            shards.owners.iter_mut().for_each(|(_, owner)| *owner = asked.clone());
         }
+        Ok(shards)
     }
-    members.sort_unstable();
-    members.dedup();
-    Some((slots, members))
+
+    fn only_member_on(&self, port: &str) -> Option<Node> {
+        let members = self.members.borrow();
+        let mut found = members.iter().filter(|member| member.rsplit(':').next() == Some(port));
+        found.next().filter(|_| found.next().is_none()).cloned()
+    }
+}
+
+impl Shards {
+    fn parse(reply: &Value, asked: &Node) -> Option<Self> {
+        let number = |value| redis::from_redis_value_ref::<u16>(value).ok();
+        let mut shards = Self::default();
+        for range in reply.as_sequence()? {
+            let [first, last, nodes @ ..] = range.as_sequence()? else { return None };
+            for (index, node) in nodes.iter().enumerate() {
+                let [host, port, more @ ..] = node.as_sequence()? else { return None };
+                let Some(host) = host_in(host, more.get(1)) else { continue };
+                let address = address_of(&host, number(port)?, asked);
+                if index == 0 {
+                    shards.owners.push((number(first)?..=number(last)?, address.clone()));
+                }
+                shards.members.push(address);
+            }
+        }
+        shards.members.sort_unstable();
+        shards.members.dedup();
+        Some(shards)
+    }
+}
+
+/// The endpoint that a node prefers, or else the IP address in its metadata.
+fn host_in(endpoint: &Value, metadata: Option<&Value>) -> Option<String> {
+    let host: String = redis::from_redis_value_ref(endpoint).unwrap_or_default();
+    if host != UNKNOWN_HOST {
+        return Some(host);
+    }
+    redis::from_redis_value_ref::<HashMap<String, String>>(metadata?).ok()?.remove("ip")
+}
+
+/// A node that gives no host means the one that we reached it at.
+fn address_of(host: &str, port: u16, asked: &Node) -> Node {
+    let asked_host = asked.rsplit_once(':').map_or("", |(host, _)| host);
+    format!("{}:{port}", if host.is_empty() { asked_host } else { host }).into()
 }

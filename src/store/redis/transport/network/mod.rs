@@ -4,105 +4,135 @@
 //! they resend and back off on their own schedule, where ours must keep to a call's deadline.
 
 mod cluster;
+mod dialer;
 mod link;
 mod pool;
+mod scope;
 mod sentinel;
+mod silence;
+mod socket;
+mod tally;
 pub mod tls;
 pub mod url;
+mod verifier;
 
 use std::rc::Rc;
 
 use futures::future::LocalBoxFuture;
 use redis::{Cmd, Value};
-use tokio_rustls::TlsConnector;
+use tokio::sync::OnceCell;
+use tokio::time::timeout;
+use tokio_util::sync::DropGuard;
 
-use self::cluster::{Cluster, Redirect};
-use self::link::Dialer;
-pub use self::link::{Stream, Watcher};
-use self::pool::Pool;
+use self::cluster::Cluster;
+use self::dialer::Dialer;
+pub use self::dialer::{AskCredentials, Credentials};
+use self::link::unless_error;
+use self::pool::{Pool, QUESTION_TIMEOUT};
+use self::scope::Scope;
 use self::sentinel::Sentinels;
+pub use self::socket::{Stream, Watcher};
+use self::tls::Tls;
 use self::url::{Layout, Target};
-use super::failure::Failure;
-use super::{Grouping, Node, Transport};
+use super::failure::{Failure, Remedy};
+use super::{Grouping, Node, Transport, eviction};
 use crate::error::Code;
 use crate::tasks::Spawner;
 
 /// Where a key goes if the slot map doesn't say.
-enum Home {
+enum Topology {
     Server(Node),
     Cluster,
     Sentinels(Rc<Sentinels>),
 }
 
+/// Once it is dropped, the executor's next run ends its tasks and closes its sockets.
 pub struct Network {
     pool: Rc<Pool>,
     cluster: Rc<Cluster>,
-    home: Home,
+    topology: Topology,
+    eviction_policy: OnceCell<Option<String>>,
+    _tasks: DropGuard,
 }
 
 impl Network {
+    /// `credentials` are for the data servers, not for sentinels.
     pub fn open(
         target: Target,
-        tls: Option<TlsConnector>,
+        tls: Option<Tls>,
+        credentials: Option<AskCredentials>,
         watcher: Option<Rc<dyn Watcher>>,
         spawner: Spawner,
     ) -> Rc<dyn Transport> {
-        let pool_for = |login| {
-            Pool::new(Dialer {
-                login,
-                tls: tls.clone(),
-                watcher: watcher.clone(),
-                spawner: spawner.clone(),
-            })
+        let (scope, _tasks) = Scope::new(spawner);
+        let pool_for = |login, credentials| {
+            Pool::new(Dialer::new(login, credentials, tls.clone(), watcher.clone(), scope.clone()))
         };
-        let pool = pool_for(target.login);
-        let home = match target.layout {
-            Layout::Direct => Home::Server(target.seeds.first().cloned().unwrap_or_default()),
-            Layout::Cluster => Home::Cluster,
+        let Target { layout, seeds, login, .. } = target;
+        let pool = pool_for(login, credentials);
+        let topology = match layout {
+            Layout::Direct => Topology::Server(seeds.first().cloned().unwrap_or_default()),
+            Layout::Cluster => Topology::Cluster,
             Layout::Sentinel { name, login } => {
-                let sentinels = Sentinels::new(pool_for(login), target.seeds.clone(), &name);
-                spawner.spawn(sentinels.clone().watch(pool.clone()));
-                Home::Sentinels(sentinels)
+                let own_pool = pool_for(login, None);
+                Topology::Sentinels(Sentinels::watch(own_pool, pool.clone(), &seeds, name))
             }
         };
-        Rc::new(Self { cluster: Cluster::new(pool.clone(), spawner, target.seeds), pool, home })
+        let cluster = Cluster::new(pool.clone(), seeds);
+        Rc::new(Self { pool, cluster, topology, eviction_policy: OnceCell::new(), _tasks })
+    }
+
+    fn known_address(&self, key: &str) -> Option<Node> {
+        let owner = self.cluster.owner_of(key);
+        match &self.topology {
+            _ if !owner.is_empty() => Some(owner),
+            Topology::Server(address) => Some(address.clone()),
+            Topology::Sentinels(sentinels) => sentinels.known_primary(),
+            Topology::Cluster => None,
+        }
     }
 
     async fn locate(&self, key: &str) -> Result<Node, Failure> {
-        let owner = self.cluster.owner_of(key);
-        match &self.home {
-            _ if !owner.is_empty() => Ok(owner),
-            Home::Server(address) => Ok(address.clone()),
-            Home::Sentinels(sentinels) => sentinels.primary().await,
-            Home::Cluster => {
-                self.cluster.refresh().await?;
-                let owner = Some(self.cluster.owner_of(key)).filter(|owner| !owner.is_empty());
-                owner.ok_or_else(|| Failure::from_server("CLUSTERDOWN Hash slot not served"))
+        match (self.known_address(key), &self.topology) {
+            (Some(address), _) => Ok(address),
+            (None, Topology::Sentinels(sentinels)) => sentinels.primary().await,
+            (None, _) => {
+                // Boxed, to keep every call's future small.
+                Box::pin(self.cluster.refresh()).await?;
+                let unserved = || Failure::from_server("CLUSTERDOWN Hash slot not served");
+                self.known_address(key).ok_or_else(unserved)
             }
         }
     }
 
+    /// After a `MOVED` the caller sends it again, with a deadline on the new node's clock.
     async fn run_at(&self, address: &Node, command: &Cmd) -> Result<Value, Failure> {
-        let outcome = self.pool.using(address, async |link| link.run(command).await).await;
-        match outcome.as_ref().err().and_then(|failure| Redirect::parse(failure, address)) {
-            Some(Redirect::Ask { to }) => {
-                return self.pool.using(&to, async |link| link.run_asking(command).await).await;
-            }
-            // The courier sends it again, with a deadline on the new node's clock.
-            Some(Redirect::Moved { slot, to }) => self.cluster.moved(slot, &to),
-            None => {}
+        let reply = self.pool.using(address, async |link| link.send(command).await).await?;
+        if let Value::ServerError(error) = &reply
+            && let Some(importer) = self.cluster.follow(error, address)
+        {
+            let mut asking = redis::pipe();
+            asking.cmd("ASKING").add_command(command.clone());
+            let replies = self.pool.using(&importer, async |link| link.run_all(&asking).await);
+            return Box::pin(replies).await?.pop().ok_or_else(Failure::malformed);
         }
-        outcome
+        unless_error(reply)
     }
 
     /// Starts to look for a server that took over. Returns whether there could be one.
     fn look_elsewhere(&self) -> bool {
-        match &self.home {
-            Home::Sentinels(sentinels) => sentinels.forget_primary(),
-            _ if self.cluster.is_mapped() => self.cluster.refresh_soon(),
+        match &self.topology {
+            Topology::Sentinels(sentinels) => sentinels.ask_soon(),
+            _ if self.cluster.is_mapped() => self.cluster.look_again(),
             _ => return false,
         }
         true
+    }
+
+    /// On a connection of its own, since twemproxy hangs up on a command that it doesn't know.
+    async fn read_eviction_policy(&self, key: &str) -> Result<Option<String>, Failure> {
+        let link = self.pool.dialer.dial(&self.locate(key).await?, &Rc::default()).await?;
+        Ok(link.run(&eviction::question()).await.ok().and_then(eviction::policy_in))
     }
 }
 
@@ -115,7 +145,9 @@ impl Transport for Network {
         Box::pin(async move {
             let address = self.locate(key).await?;
             self.run_at(&address, command).await.map_err(|failure| match failure.error.code {
-                Code::Connection if self.look_elsewhere() => Failure::resend(failure.error),
+                Code::Connection if self.look_elsewhere() => {
+                    Failure { remedy: Remedy::Resend, ..failure }
+                }
                 _ => failure,
             })
         })
@@ -130,9 +162,36 @@ impl Transport for Network {
     }
 
     fn suspect(self: Rc<Self>, key: &str) {
-        let owner = self.cluster.owner_of(key);
-        self.pool.retain(|address| !owner.is_empty() && *address != owner);
+        match (self.known_address(key), &self.topology) {
+            (Some(address), _) => self.pool.replace_if_silent(&address),
+            (None, Topology::Cluster) => self.cluster.refresh_soon(),
+            (None, _) => {}
+        }
         self.look_elsewhere();
+    }
+
+    fn demoted(self: Rc<Self>, key: &str) {
+        self.known_address(key).inspect(|address| self.pool.replace_demoted(address));
+        self.look_elsewhere();
+    }
+
+    fn on_disconnect(&self, listener: Box<dyn Fn(&Node)>) {
+        let cluster = Rc::downgrade(&self.cluster);
+        self.pool.on_disconnect(move |address| {
+            cluster.upgrade().and_then(|cluster| cluster.node_at(address)).inspect(&listener);
+        });
+    }
+
+    fn logins(&self) -> u64 {
+        self.pool.logins()
+    }
+
+    /// Asked once for all limiters.
+    fn eviction_policy<'a>(self: Rc<Self>, key: &'a str) -> LocalBoxFuture<'a, Option<String>> {
+        Box::pin(async move {
+            let policy = self.eviction_policy.get_or_try_init(|| self.read_eviction_policy(key));
+            timeout(QUESTION_TIMEOUT, policy).await.ok()?.ok()?.clone()
+        })
     }
 
     fn found_cluster(self: Rc<Self>) {

@@ -1,108 +1,152 @@
-//! At most one connection to each address, opened when it is first needed.
+//! At most one current connection to each address, opened when it is first needed.
+//!
+//! Calls that are still out on a replaced connection keep it open until they end.
 
-use std::cell::RefCell;
-use std::rc::Rc;
-use std::time::Duration;
+use std::cell::{Cell, RefCell};
+use std::rc::{Rc, Weak};
+use std::time::{Duration, Instant};
 
 use ahash::AHashMap;
 use futures::FutureExt;
-use futures::channel::mpsc::{self, UnboundedReceiver};
-use futures::future::{LocalBoxFuture, Shared};
+use futures::future::{RemoteHandle, Shared};
+use tokio::time::timeout;
 
-use super::link::{Dialer, Link};
+use super::dialer::Dialer;
+use super::link::{Link, LinkState};
 use crate::error::{Code, Error};
 use crate::store::redis::transport::Node;
 use crate::store::redis::transport::failure::Failure;
 
-/// How long a server gets to answer a question that others are asked too.
-const POLL_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long a server gets to answer a question of the transport's own.
+pub const QUESTION_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long a connection may be silent. It doubles while the replacements are silent too, so that a
+/// frozen server doesn't collect sockets.
+const LEAST_SILENCE: Duration = Duration::from_millis(400);
+const MOST_SILENCE: Duration = Duration::from_millis(1600);
 
-type Dialing = Shared<LocalBoxFuture<'static, Result<Rc<Link>, Failure>>>;
+type Listener = Rc<dyn Fn(&Node)>;
+
+struct Entry {
+    link: Shared<RemoteHandle<Result<Rc<Link>, Failure>>>,
+    state: Rc<LinkState>,
+    allowed_silence: Duration,
+    /// When it took another's place.
+    replaced_at: Option<Instant>,
+}
 
 pub struct Pool {
-    dialer: Dialer,
-    links: RefCell<AHashMap<Node, Rc<Dialing>>>,
+    pub dialer: Rc<Dialer>,
+    entries: RefCell<AHashMap<Node, Rc<Entry>>>,
+    logins: Rc<Cell<u64>>,
+    listener: RefCell<Option<Listener>>,
 }
 
 impl Pool {
     pub fn new(dialer: Dialer) -> Rc<Self> {
-        Rc::new(Self { dialer, links: RefCell::default() })
+        let (entries, logins, listener) = Default::default();
+        Rc::new(Self { dialer: Rc::new(dialer), entries, logins, listener })
     }
 
-    /// Does `work` on the connection to `address`, and retires a connection that broke.
     pub async fn using<T>(
-        &self,
+        self: &Rc<Self>,
         address: &Node,
         work: impl AsyncFnOnce(&Link) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
-        let dialing = self.dialing(address);
-        let (outcome, broke) = match Dialing::clone(&dialing).await {
-            Err(failure) => (Err(failure), true),
-            Ok(link) => {
-                let outcome = work(&link).await;
-                let code = outcome.as_ref().err().map(|failure| failure.error.code);
-                (outcome, matches!(code, Some(Code::Connection | Code::Tls | Code::Auth)))
-            }
-        };
-        if broke {
-            // Another call may have replaced it already.
-            self.links.borrow_mut().retain(|_, current| !Rc::ptr_eq(current, &dialing));
-        }
-        outcome
+        let entry = self.entry(address).unwrap_or_else(|| self.dial(address, None));
+        let link = entry.link.clone().await?;
+        self.dialer.check_scheme(address, &entry.state, work(&link).await)
     }
 
-    /// Asks all at once, so that one that hangs holds nothing up. Answers come as they arrive.
-    pub fn poll_all<T: 'static>(
+    /// As `using`, for a question that no caller's deadline bounds.
+    pub async fn ask<T>(
         self: &Rc<Self>,
-        addresses: impl IntoIterator<Item = Node>,
-        ask: impl AsyncFn(&Link, &Node) -> Result<T, Failure> + Clone + 'static,
-    ) -> UnboundedReceiver<Result<T, Failure>> {
-        let (answers, receiver) = mpsc::unbounded();
-        for address in addresses {
-            let (pool, ask, answers) = (self.clone(), ask.clone(), answers.clone());
-            self.dialer.spawner.spawn(async move {
-                let asking = pool.using(&address, async |link| ask(link, &address).await);
-                let answer =
-                    tokio::time::timeout(POLL_TIMEOUT, asking).await.unwrap_or_else(|_| {
-                        pool.retain(|kept| *kept != address);
-                        Err(Error::new(Code::Timeout, format!("Redis at {address} did not answer"))
-                            .into())
-                    });
-                let _ = answers.unbounded_send(answer);
-            });
-        }
-        receiver
+        address: &Node,
+        question: impl AsyncFnOnce(&Link) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let answer = timeout(QUESTION_TIMEOUT, self.using(address, question)).await;
+        let answer = answer.unwrap_or_else(|_| {
+            self.replace_if_silent(address);
+            Err(Error::new(Code::Timeout, format!("Redis at {address} did not answer")).into())
+        });
+        answer.map_err(Failure::before_sending)
     }
 
-    /// Calls still out on a retired connection keep it open until they end.
+    pub fn replace_if_silent(self: &Rc<Self>, address: &Node) {
+        let Some(entry) = self.entry(address) else { return };
+        if entry.state.silence.length() >= entry.allowed_silence {
+            self.dial(address, Some(&entry));
+        }
+    }
+
+    /// Every limiter reports the same demotion, so a fresh replacement is left alone.
+    pub fn replace_demoted(self: &Rc<Self>, address: &Node) {
+        let Some(entry) = self.entry(address) else { return };
+        let is_fresh = entry.replaced_at.is_some_and(|at| at.elapsed() < LEAST_SILENCE);
+        if entry.link.peek().is_some() && !is_fresh {
+            self.dial(address, Some(&entry));
+        }
+    }
+
     pub fn retain(&self, keep: impl Fn(&Node) -> bool) {
-        self.links.borrow_mut().retain(|address, _| keep(address));
+        self.entries.borrow_mut().retain(|address, _| keep(address));
     }
 
-    fn dialing(&self, address: &Node) -> Rc<Dialing> {
-        let dial = || {
-            let (dialer, address) = (self.dialer.clone(), address.clone());
-            Rc::new(async move { dialer.dial(&address).await.map(Rc::new) }.boxed_local().shared())
-        };
-        let mut links = self.links.borrow_mut();
-        let dialing = links.entry(address.clone()).or_insert_with(dial);
-        // Finding this out by a failed write would leave in doubt whether the command was sent.
-        if matches!(dialing.peek(), Some(Ok(link)) if link.is_closed()) {
-            *dialing = dial();
+    pub fn logins(&self) -> u64 {
+        self.logins.get()
+    }
+
+    pub fn on_disconnect(&self, listener: impl Fn(&Node) + 'static) {
+        self.listener.replace(Some(Rc::new(listener)));
+    }
+
+    /// Forgets the connection, and tells the listener.
+    pub fn disconnect(&self, address: &Node) {
+        self.retain(|kept| kept != address);
+        if let Some(listener) = self.listener.borrow().clone() {
+            let address = address.clone();
+            self.dialer.scope.spawn(async move { listener(&address) });
         }
-        dialing.clone()
     }
-}
 
-/// The first success, or else the last failure.
-pub async fn first_answer<T>(
-    mut answers: UnboundedReceiver<Result<T, Failure>>,
-) -> Result<T, Failure> {
-    let mut last = Err(Failure::malformed());
-    while last.is_err()
-        && let Some(answer) = futures::StreamExt::next(&mut answers).await
-    {
-        last = answer;
+    fn entry(&self, address: &Node) -> Option<Rc<Entry>> {
+        self.entries.borrow().get(address).cloned()
     }
-    last
+
+    fn dial(self: &Rc<Self>, address: &Node, replaced: Option<&Entry>) -> Rc<Entry> {
+        let state = Rc::<LinkState>::default();
+        let (pool, ended, at) = (Rc::downgrade(self), Rc::downgrade(&state), address.clone());
+        state.on_end(move || pool.upgrade().map_or((), |pool| pool.remove(&at, &ended)));
+
+        let (dialer, logins) = (self.dialer.clone(), self.logins.clone());
+        let (dialed, at) = (state.clone(), address.clone());
+        let link = self.dialer.scope.spawn_owned(async move {
+            let link = dialer.dial(&at, &dialed).await.inspect_err(|_| {
+                dialed.has_worked.set(false);
+                dialed.end();
+            })?;
+            logins.set(logins.get() + u64::from(dialed.silence.ever_heard()));
+            Ok(Rc::new(link))
+        });
+        let allowed_silence = match replaced {
+            Some(old) if !old.state.silence.ever_heard() => old.allowed_silence * 2,
+            _ => LEAST_SILENCE,
+        };
+        let entry = Rc::new(Entry {
+            link: link.shared(),
+            state,
+            allowed_silence: allowed_silence.min(MOST_SILENCE),
+            replaced_at: replaced.map(|_| Instant::now()),
+        });
+        self.entries.borrow_mut().insert(address.clone(), entry.clone());
+        entry
+    }
+
+    /// Unless it has been replaced already.
+    fn remove(&self, address: &Node, ended: &Weak<LinkState>) {
+        match self.entry(address).filter(|entry| Rc::as_ptr(&entry.state) == ended.as_ptr()) {
+            Some(entry) if entry.state.has_worked.get() => self.disconnect(address),
+            Some(_) => self.retain(|kept| kept != address),
+            None => {}
+        }
+    }
 }

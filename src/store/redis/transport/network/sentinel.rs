@@ -5,12 +5,12 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures::StreamExt;
-use futures::channel::mpsc::UnboundedReceiver;
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
 
 use super::link::Link;
-use super::pool::{Pool, first_answer};
+use super::pool::Pool;
+use super::tally::{Primary, Tally};
 use crate::error::{Code, Error};
 use crate::store::redis::transport::Node;
 use crate::store::redis::transport::failure::Failure;
@@ -18,59 +18,75 @@ use crate::store::redis::transport::failure::Failure;
 /// After a failover the old primary may take writes for seconds, all of them lost. So we don't
 /// wait for it to fail.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
-
-#[derive(Clone)]
-struct Primary {
-    address: Node,
-    /// Rises with each failover, so a sentinel that is behind can't send us back.
-    epoch: u64,
-}
+const SHORTEST_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub struct Sentinels {
     pool: Rc<Pool>,
-    addresses: Vec<Node>,
-    name: Rc<str>,
-    primary: RefCell<Option<Primary>>,
+    /// Holds the connection to the primary.
+    servers: Rc<Pool>,
+    name: String,
+    tally: RefCell<Tally>,
+    answered: Notify,
+    hurry: Notify,
 }
 
 impl Sentinels {
-    pub fn new(pool: Rc<Pool>, addresses: Vec<Node>, name: &str) -> Rc<Self> {
-        Rc::new(Self { pool, addresses, name: name.into(), primary: RefCell::default() })
+    pub fn watch(pool: Rc<Pool>, servers: Rc<Pool>, addresses: &[Node], name: String) -> Rc<Self> {
+        let (tally, (answered, hurry)) = (Tally::new(addresses.len()).into(), Default::default());
+        let sentinels = Rc::new(Self { pool, servers, name, tally, answered, hurry });
+        for (index, address) in addresses.iter().enumerate() {
+            sentinels.pool.dialer.scope.spawn(sentinels.clone().poll(index, address.clone()));
+        }
+        sentinels
+    }
+
+    pub fn known_primary(&self) -> Option<Node> {
+        self.tally.borrow().outcome()?.ok()
     }
 
     pub async fn primary(&self) -> Result<Node, Failure> {
-        if let Some(primary) = &*self.primary.borrow() {
-            return Ok(primary.address.clone());
-        }
-        let primary = first_answer(self.ask()).await.map_err(explain)?;
-        Ok(self.primary.borrow_mut().get_or_insert(primary).address.clone())
-    }
-
-    pub fn forget_primary(&self) {
-        self.primary.take();
-    }
-
-    /// `servers` holds the connection to the primary.
-    pub async fn watch(self: Rc<Self>, servers: Rc<Pool>) {
         loop {
-            let (mut answers, next_poll) = (self.ask(), Instant::now() + POLL_INTERVAL);
-            while let Ok(Some(answer)) = timeout_at(next_poll, answers.next()).await {
-                let mut known = self.primary.borrow_mut();
-                if let Ok(named) = answer
-                    && known.as_ref().is_none_or(|known| named.epoch > known.epoch)
-                {
-                    servers.retain(|address| *address == named.address);
-                    *known = Some(named);
-                }
+            let outcome = self.tally.borrow().outcome();
+            match outcome {
+                Some(outcome) => return outcome.map_err(explain).inspect_err(|_| self.ask_soon()),
+                None => self.answered.notified().await,
             }
-            sleep_until(next_poll).await;
         }
     }
 
-    fn ask(&self) -> UnboundedReceiver<Result<Primary, Failure>> {
-        let name = self.name.clone();
-        self.pool
-            .poll_all(self.addresses.clone(), async move |link, _| read_primary(link, &name).await)
+    pub fn ask_soon(&self) {
+        self.hurry.notify_waiters();
+    }
+
+    /// Each sentinel has its own loop, so that one that hangs holds nothing up.
+    async fn poll(self: Rc<Self>, index: usize, address: Node) {
+        loop {
+            let hurry = self.hurry.notified();
+            let answer = self.pool.ask(&address, async |link| self.read_primary(link).await).await;
+            let before = self.known_primary();
+            self.tally.borrow_mut().record(index, answer);
+            self.answered.notify_waiters();
+            if let Some(old) = before.filter(|old| Some(old) != self.known_primary().as_ref()) {
+                self.servers.disconnect(&old);
+            }
+            sleep(SHORTEST_POLL_INTERVAL).await;
+            let _ = timeout(POLL_INTERVAL - SHORTEST_POLL_INTERVAL, hurry).await;
+        }
+    }
+
+    async fn read_primary(&self, link: &Link) -> Result<Primary, Failure> {
+        // Late in a failover, only the second has the new address.
+        let mut questions = redis::pipe();
+        questions.cmd("SENTINEL").arg("MASTER").arg(&self.name);
+        questions.cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(&self.name);
+        let replies = redis::Value::Array(link.run_all(&questions).await?);
+        let parse = || {
+            let (state, (host, port)): (HashMap<String, String>, (String, u16)) =
+                redis::from_redis_value(replies).ok()?;
+            let epoch = state.get("config-epoch")?.parse().ok()?;
+            Some(Primary { address: format!("{host}:{port}").into(), epoch })
+        };
+        parse().ok_or_else(Failure::malformed)
     }
 }
 
@@ -81,19 +97,4 @@ fn explain(failure: Failure) -> Failure {
         Code::Auth => Error { summary, ..failure.error }.into(),
         _ => failure,
     }
-}
-
-async fn read_primary(link: &Link, name: &str) -> Result<Primary, Failure> {
-    // The epoch comes first, so that the address is at least as new.
-    let state = link.run(redis::cmd("SENTINEL").arg("MASTER").arg(name)).await?;
-    let address = link.run(redis::cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(name)).await?;
-    let parse = || {
-        let state: HashMap<String, String> = redis::from_redis_value(state).ok()?;
-        let (host, port): (String, u16) = redis::from_redis_value(address).ok()?;
-        Some(Primary {
-            address: format!("{host}:{port}").into(),
-            epoch: state.get("config-epoch")?.parse().ok()?,
-        })
-    };
-    parse().ok_or_else(Failure::malformed)
 }

@@ -2,27 +2,39 @@
 
 use std::sync::{Arc, LazyLock};
 
-use rustls::client::WebPkiServerVerifier;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::ClientConfig;
+use rustls::client::danger::ServerCertVerifier;
 use rustls::crypto::ring;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
-};
+use rustls::version::{TLS12, TLS13};
 use tokio_rustls::TlsConnector;
 
-use crate::error::{Error, Result};
+use super::socket::Stream;
+use super::verifier::{AcceptAny, Verifier};
+use crate::error::{Code, Error, Result};
+use crate::store::redis::transport::Node;
+use crate::store::redis::transport::failure::Failure;
 
-/// All in PEM.
-#[derive(Default)]
+/// Certificates and the key are in PEM.
+#[derive(Default, Hash)]
 pub struct TlsOptions {
     /// As in Node, it replaces the default roots.
     pub ca: Option<String>,
     pub cert: Option<String>,
     pub key: Option<String>,
+    /// Sent and checked in place of each server's host.
+    pub servername: Option<String>,
+    pub accepts_any_certificate: bool,
+    pub refuses_tls12: bool,
+    pub refuses_tls13: bool,
+}
+
+#[derive(Clone)]
+pub struct Tls {
+    connector: TlsConnector,
+    servername: Option<ServerName<'static>>,
 }
 
 type Certificates = Vec<CertificateDer<'static>>;
@@ -30,42 +42,77 @@ type Certificates = Vec<CertificateDer<'static>>;
 static SYSTEM_ROOTS: LazyLock<Certificates> =
     LazyLock::new(|| rustls_native_certs::load_native_certs().certs);
 
-/// `host_roots` gives the roots, in PEM, that the host trusts beside the system's.
-pub fn connector(
-    options: &TlsOptions,
-    host_roots: impl FnOnce() -> String,
-) -> Result<TlsConnector> {
-    let trusted = match &options.ca {
-        Some(pem) => certificates(pem, "tls.ca")?,
-        None => {
-            let pem = host_roots();
-            CertificateDer::pem_slice_iter(pem.as_bytes())
-                .flatten()
-                .chain(SYSTEM_ROOTS.iter().cloned())
-                .collect()
+impl Tls {
+    /// `seeds` are the URL's addresses. `host_roots` gives the roots, in PEM, that the host trusts
+    /// beside the system's.
+    pub fn new(
+        options: &TlsOptions,
+        seeds: &[Node],
+        host_roots: impl FnOnce() -> String,
+    ) -> Result<Self> {
+        // Deprecated for lack of post-quantum key exchange, but it builds with a C compiler alone.
+        #[allow(deprecated)]
+        let provider = Arc::new(ring::default_provider());
+        let verifier: Arc<dyn ServerCertVerifier> = match options.accepts_any_certificate {
+            true => Arc::new(AcceptAny(provider.clone())),
+            false => {
+                let names = seeds.iter().filter_map(|seed| name_of(seed)).collect();
+                Arc::new(Verifier::new(trusted(options, host_roots)?, names, provider.clone())?)
+            }
+        };
+        let versions = [(&TLS13, options.refuses_tls13), (&TLS12, options.refuses_tls12)];
+        let versions: Vec<_> = versions.iter().filter(|row| !row.1).map(|row| row.0).collect();
+        let builder = ClientConfig::builder_with_provider(provider)
+            .with_protocol_versions(&versions)
+            .map_err(|_| {
+                Error::invalid_option("tls.minVersion and maxVersion must allow TLSv1.2 or TLSv1.3")
+            })?
+            .dangerous()
+            .with_custom_certificate_verifier(verifier);
+        let config = match (&options.cert, &options.key) {
+            (None, None) => builder.with_no_client_auth(),
+            (Some(cert), Some(key)) => builder.with_client_cert_resolver(identity(cert, key)?),
+            _ => return Err(Error::invalid_option("tls.cert and tls.key must be given together")),
+        };
+        let servername = options.servername.clone().map(ServerName::try_from).transpose();
+        let servername =
+            servername.map_err(|_| Error::invalid_option("tls.servername must be a host name"))?;
+        Ok(Self { connector: Arc::new(config).into(), servername })
+    }
+
+    pub(super) async fn connect(
+        &self,
+        address: &str,
+        stream: impl Stream + 'static,
+    ) -> std::result::Result<Box<dyn Stream>, Failure> {
+        let name = self.servername.clone().or_else(|| name_of(address));
+        let name = name.ok_or_else(|| Error::new(Code::Tls, "TLS can't check this host name"))?;
+        match self.connector.connect(name, stream).await {
+            Ok(stream) => Ok(Box::new(stream)),
+            Err(cause) => Err(match cause.get_ref().and_then(|inner| inner.downcast_ref()) {
+                Some(rustls::Error::InvalidMessage(_)) => not_tls(address),
+                _ => Failure::from_client(&cause.to_string()),
+            }),
         }
-    };
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(trusted.iter().cloned());
-    // Deprecated for lack of post-quantum key exchange, but it builds with a C compiler alone.
-    #[allow(deprecated)]
-    let provider = Arc::new(ring::default_provider());
-    let chains = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone())
-        .build()
-        .map_err(|cause| {
-            Error::invalid_option("tls.ca holds no usable certificate").caused_by(cause)
-        })?;
-    let builder = ClientConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()
-        .map_err(|cause| Error::invalid_option("tls could not be set up").caused_by(cause))?
-        .dangerous()
-        .with_custom_certificate_verifier(Arc::new(Verifier { chains, trusted }));
-    let config = match (&options.cert, &options.key) {
-        (None, None) => builder.with_no_client_auth(),
-        (Some(cert), Some(key)) => builder.with_client_cert_resolver(identity(cert, key)?),
-        _ => return Err(Error::invalid_option("tls.cert and tls.key must be given together")),
-    };
-    Ok(Arc::new(config).into())
+    }
+}
+
+pub(super) fn not_tls(address: &str) -> Failure {
+    let summary = format!("Redis at {address} does not speak TLS: use redis://, or its TLS port");
+    Error::new(Code::Tls, summary).into()
+}
+
+fn name_of(address: &str) -> Option<ServerName<'static>> {
+    ServerName::try_from(address.rsplit_once(':')?.0.to_owned()).ok()
+}
+
+fn trusted(options: &TlsOptions, host_roots: impl FnOnce() -> String) -> Result<Certificates> {
+    if let Some(pem) = &options.ca {
+        return certificates(pem, "tls.ca");
+    }
+    let pem = host_roots();
+    let roots = CertificateDer::pem_slice_iter(pem.as_bytes()).flatten();
+    Ok(roots.chain(SYSTEM_ROOTS.iter().cloned()).collect())
 }
 
 fn certificates(pem: &str, option: &str) -> Result<Certificates> {
@@ -84,59 +131,4 @@ fn identity(cert: &str, key: &str) -> Result<Arc<SingleCertAndKey>> {
         Error::invalid_option("tls.key must hold an unencrypted private key in PEM")
     })?;
     Ok(Arc::new(CertifiedKey::new(certificates(cert, "tls.cert")?, key).into()))
-}
-
-/// The standard checks, but a server may present a trusted certificate itself, as a self-signed
-/// one does. Node allows that; rustls alone would not.
-#[derive(Debug)]
-struct Verifier {
-    chains: Arc<WebPkiServerVerifier>,
-    trusted: Certificates,
-}
-
-type Verified<T> = std::result::Result<T, rustls::Error>;
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        presented: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        ocsp: &[u8],
-        now: UnixTime,
-    ) -> Verified<ServerCertVerified> {
-        match self.chains.verify_server_cert(presented, intermediates, name, ocsp, now) {
-            // The dates were checked before this came up.
-            Err(rustls::Error::InvalidCertificate(CertificateError::Other(other)))
-                if matches!(other.0.downcast_ref(), Some(webpki::Error::CaUsedAsEndEntity))
-                    && self.trusted.contains(presented) =>
-            {
-                rustls::client::verify_server_name(&ParsedCertificate::try_from(presented)?, name)?;
-                Ok(ServerCertVerified::assertion())
-            }
-            verdict => verdict,
-        }
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        cert: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Verified<HandshakeSignatureValid> {
-        self.chains.verify_tls12_signature(message, cert, signature)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        cert: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Verified<HandshakeSignatureValid> {
-        self.chains.verify_tls13_signature(message, cert, signature)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.chains.supported_verify_schemes()
-    }
 }

@@ -9,14 +9,14 @@ use crate::store::redis::transport::Node;
 const REDIS_PORT: u16 = 6379;
 const SENTINEL_PORT: u16 = 26379;
 
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Login {
     pub username: Option<String>,
     pub password: Option<String>,
     pub database: i64,
 }
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Layout {
     /// One address, which may turn out to be a cluster node's.
     Direct,

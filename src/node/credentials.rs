@@ -1,0 +1,50 @@
+//! Asks JavaScript for a user name and password.
+
+use std::rc::Rc;
+
+use futures::FutureExt;
+use futures::channel::oneshot;
+use napi::Env;
+use napi::bindgen_prelude::{FunctionRef, Unknown};
+use napi_derive::napi;
+
+use crate::store::redis::transport::network::{AskCredentials, Credentials};
+
+#[napi(object, object_to_js = false)]
+pub struct CredentialsConfig {
+    /// The same for the same function.
+    pub id: u32,
+    /// Called from a task, so it only schedules the user's function.
+    #[napi(ts_type = "(request: CredentialsRequest) => unknown")]
+    pub ask: FunctionRef<CredentialsRequest, Unknown<'static>>,
+}
+
+#[napi]
+pub struct CredentialsRequest {
+    answer: Option<oneshot::Sender<Result<Credentials, String>>>,
+}
+
+#[napi]
+impl CredentialsRequest {
+    #[napi(catch_unwind)]
+    pub fn resolve(&mut self, username: Option<String>, password: String) {
+        self.answer.take().map(|answer| answer.send(Ok(Credentials { username, password })));
+    }
+
+    #[napi(catch_unwind)]
+    pub fn reject(&mut self, message: String) {
+        self.answer.take().map(|answer| answer.send(Err(message)));
+    }
+}
+
+impl CredentialsConfig {
+    pub fn into_asker(self, env: Env) -> AskCredentials {
+        Rc::new(move || {
+            let (sender, answer) = oneshot::channel();
+            let request = CredentialsRequest { answer: Some(sender) };
+            // It fails only while Node is shutting down, and then the request is dropped.
+            let _ = env.run_in_scope(|| self.ask.borrow_back(&env)?.call(request).map(drop));
+            answer.map(|answer| answer.unwrap_or(Err("it never answered".into()))).boxed_local()
+        })
+    }
+}

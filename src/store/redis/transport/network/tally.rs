@@ -1,0 +1,80 @@
+//! Which primary to believe in, when sentinels disagree.
+
+use crate::store::redis::transport::Node;
+use crate::store::redis::transport::failure::Failure;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Primary {
+    pub address: Node,
+    /// Rises with each failover, but starts again from 0 after `SENTINEL REMOVE` and `MONITOR`.
+    pub epoch: u64,
+}
+
+#[derive(Clone, Default)]
+struct Vote {
+    latest: Option<Result<Primary, Failure>>,
+    /// It has named the chosen primary, so if it names another now, that is not from lagging.
+    has_agreed: bool,
+}
+
+pub struct Tally {
+    votes: Vec<Vote>,
+    chosen: Option<Primary>,
+    /// What we left for a lower epoch. A sentinel that missed the change still names it.
+    removed: Option<Primary>,
+}
+
+impl Tally {
+    pub fn new(sentinels: usize) -> Self {
+        Self { votes: vec![Vote::default(); sentinels], chosen: None, removed: None }
+    }
+
+    /// `None` until one sentinel has named a primary, or all have failed to.
+    pub fn outcome(&self) -> Option<Result<Node, Failure>> {
+        if let Some(chosen) = &self.chosen {
+            return Some(Ok(chosen.address.clone()));
+        }
+        let failures = self.votes.iter().map(|vote| vote.latest.clone()?.err());
+        failures.collect::<Option<Vec<_>>>()?.pop().map(Err)
+    }
+
+    pub fn record(&mut self, sentinel: usize, answer: Result<Primary, Failure>) {
+        self.votes[sentinel].latest = Some(answer);
+        if let Some(next) = self.successor().cloned() {
+            let left = self.chosen.replace(next.clone());
+            if let Some(left) = left.filter(|left| left.epoch > next.epoch) {
+                self.removed = Some(left);
+            }
+            self.votes.iter_mut().for_each(|vote| vote.has_agreed = false);
+        }
+        for vote in &mut self.votes {
+            vote.has_agreed |= vote.named() == self.chosen.as_ref() && self.chosen.is_some();
+        }
+    }
+
+    fn successor(&self) -> Option<&Primary> {
+        let named = || self.votes.iter().filter_map(Vote::named);
+        let Some(chosen) = &self.chosen else { return named().next() };
+        let newer = named()
+            .filter(|named| named.epoch > chosen.epoch && Some(*named) != self.removed.as_ref());
+        if let Some(newest) = newer.max_by_key(|named| named.epoch) {
+            return Some(newest);
+        }
+        if named().any(|named| named == chosen) {
+            return None;
+        }
+        let has_majority =
+            |one: &Primary| named().filter(|other| *other == one).count() * 2 > self.votes.len();
+        let credible = self
+            .votes
+            .iter()
+            .filter_map(|vote| vote.named().filter(|named| vote.has_agreed || has_majority(named)));
+        credible.max_by_key(|named| named.epoch)
+    }
+}
+
+impl Vote {
+    fn named(&self) -> Option<&Primary> {
+        self.latest.as_ref()?.as_ref().ok()
+    }
+}
