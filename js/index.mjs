@@ -3,6 +3,7 @@ import api from './index.js';
 export const {
   RateLimiter,
   bearerOrIpKey,
+  combineLimiters,
   createExpressMiddleware,
   createFastifyHook,
   createRateLimiter,

@@ -41,7 +41,7 @@ impl<'a> Subject<'a> {
             spare_key: "",
             host: Waker::noop().clone(),
         };
-        let store = RedisStore::new(settings, |_| Ok(relay.clone())).unwrap();
+        let store = RedisStore::new(settings, |_| relay.clone()).unwrap();
         let clock = Rc::new(Cell::new(YEAR_2100));
         Self { engine: engine(&policy, store), policy, clock, redis: Some((relay, server)) }
     }

@@ -1,29 +1,32 @@
 'use strict';
 
-// Gathers calls, crosses into the engine with many at once, and settles their promises.
+// Gathers calls, crosses into the engine with many at once, and resolves their promises.
 
 // Not the global, nor queueMicrotask: fake timers in users' tests replace both.
 const { setImmediate } = require('node:timers');
-const { openEngine } = require('./engine');
-const { Relay } = require('./relay');
-const { CallRows, Kind, MOST_OUTCOMES, Occasion, OutcomeRows } = require('./wire');
+const { busy, register } = require('./host');
+const native = require('./native');
+const { CallRows, MOST_OUTCOMES, OutcomeRows } = require('./wire');
 
+/** @import { ErrorObject, NativeEngine, NoticeObject } from '../../native/binding' */
 /** @import { Call } from './call' */
-/** @import { Settings } from '../options/settings' */
-/** @import { Reporter } from '../limiter/reporter' */
-
-const OUTCOME_COUNT = 0xffff;
-const HAS_NEWS = 1 << 16;
-const HAS_REQUESTS = 1 << 17;
-const RESOLVED = Promise.resolve();
+/** @import { Relay } from './relay' */
+/** @import { Source } from './wire' */
 
 /**
- * The engine knows its batcher only weakly, so that a dropped limiter is collected and its
- * connections close. This keeps those that still owe an answer.
- *
- * @type {Set<Batcher>}
+ * @typedef {object} Owner
+ * @property {Source[]} sources The engine's limiters.
+ * @property {Relay | undefined} relay
+ * @property {{ now(): number }} clock
+ * @property {(error: ErrorObject) => Error} errorFor
+ * @property {(call: Call, error: Error) => void} onFailure
+ * @property {(notice: NoticeObject) => void} onNotice
+ * @property {(call: any, lasting: boolean) => unknown} [decideApart]
  */
-const busy = new Set();
+
+const { MID_BURST, END_OF_BURST, HOST_TURNED, OUTCOME_COUNT, HAS_NOTICES, HAS_REQUESTS } = native;
+const { DECIDED, CHANGED, APART } = native;
+const RESOLVED = Promise.resolve();
 
 /** @type {((outcome: any) => void) | undefined} */
 let lastResolve;
@@ -38,76 +41,77 @@ function captureResolve(resolve) {
 }
 
 class Batcher {
-  /** Calls made and not yet settled. */
+  /** Calls made and not yet answered. */
   pending = 0;
-  /** @type {(Call | undefined)[]} Indexed by tag. */
+  /** @type {(Call | undefined)[]} Indexed by id. */
   #calls = [];
   /** @type {number[]} */
-  #freeTags = [];
+  #freeIds = [];
   #flushingNow = false;
   #flushingLater = false;
-  /** @type {(() => void) | undefined} */
-  #onIdle;
+  /** @type {(() => void)[]} */
+  #onIdle = [];
   #rows;
   #outcomes;
-  #reporter;
-  #relay;
+  #owner;
 
   /**
-   * @param {Settings} settings
-   * @param {Reporter} reporter
+   * @param {Owner} owner
+   * @param {(id: number) => NativeEngine} openEngine
    */
-  constructor(settings, reporter) {
-    this.#rows = new CallRows(settings.policy);
-    this.#outcomes = new OutcomeRows(settings.policy);
-    this.#reporter = reporter;
-    this.engine = openEngine(settings, new WeakRef(this));
-    this.#relay = settings.client && new Relay(settings.client, this.engine);
+  constructor(owner, openEngine) {
+    this.#rows = new CallRows(owner.sources);
+    this.#outcomes = new OutcomeRows(owner.sources, owner.clock.now);
+    this.#owner = owner;
+    this.engine = openEngine(register(this));
+  }
+
+  /** That of the last decision. */
+  get stamp() {
+    return this.#outcomes.stamp;
   }
 
   /**
-   * @param {number} verb
    * @param {Call} call
-   * @param {number[]} [limits]
+   * @param {number} [part] Which limiter it is for, unless it is for all.
    * @returns {Promise<any>}
    */
-  submit(verb, call, limits) {
-    while (this.#rows.isFull) this.pump(Occasion.MID_BURST);
+  submit(call, part = 0) {
+    while (this.#rows.isFull) this.run(MID_BURST);
     const promise = new Promise(captureResolve);
     call.resolve = lastResolve;
     lastResolve = undefined;
-    const tag = this.#freeTags.pop() ?? this.#calls.length;
-    this.#calls[tag] = call;
+    const id = this.#freeIds.pop() ?? this.#calls.length;
+    this.#calls[id] = call;
     if (this.pending++ === 0) busy.add(this);
-    this.#rows.add(tag, verb, call, limits);
+    this.#rows.add(id, call, part);
     if (this.#rows.count === 1) this.#scheduleFlush();
     return promise;
   }
 
   /** Resolves once no call is pending. */
   async drain() {
-    if (this.pending > 0) await new Promise((resolve) => (this.#onIdle = () => resolve(undefined)));
+    if (this.pending > 0) await new Promise((resolve) => this.#onIdle.push(() => resolve(0)));
   }
 
-  /** @param {number} occasion */
-  pump(occasion) {
+  /** @param {number} reason */
+  run(reason) {
+    const { engine } = this;
     const rows = this.#rows;
+    /** @type {(() => void)[]} These run users' code, which may call again, so they come last. */
+    const later = [];
     let status;
     do {
-      status = this.engine.pump(
-        occasion,
-        rows.count,
-        rows.cells,
-        rows.identifiers,
-        this.#outcomes.cells,
-      );
+      const { count, cells, identifiers, balances } = rows;
+      const outcomes = this.#outcomes.cells;
+      status = engine.run(reason, Date.now(), count, cells, identifiers, outcomes, balances);
       rows.clear();
-      this.#settle(status & OUTCOME_COUNT);
+      this.#answer(status & OUTCOME_COUNT, later);
     } while ((status & OUTCOME_COUNT) === MOST_OUTCOMES);
     if (this.pending === 0) this.#becomeIdle();
-    // These run users' code, which may call again, so they come last.
-    if (status & HAS_REQUESTS) this.#relay?.forward();
-    if (status & HAS_NEWS) this.engine.takeNews().forEach((news) => this.#reporter.report(news));
+    if (status & HAS_REQUESTS) this.#owner.relay?.forward();
+    if (status & HAS_NOTICES) engine.takeNotices().forEach(this.#owner.onNotice);
+    for (const callback of later) callback();
   }
 
   // A lone call leaves at once. With others out, the rest of this turn of the loop joins it: under
@@ -124,46 +128,58 @@ class Batcher {
 
   #flushNow = () => {
     this.#flushingNow = false;
-    if (this.#rows.count > 0) this.pump(Occasion.END_OF_BURST);
+    if (this.#rows.count > 0) this.run(END_OF_BURST);
   };
 
   #flushLater = () => {
     this.#flushingLater = false;
-    if (this.#rows.count > 0) this.pump(Occasion.LOOP_TURNED);
+    if (this.#rows.count > 0) this.run(HOST_TURNED);
   };
 
-  /** @param {number} count */
-  #settle(count) {
+  /**
+   * @param {number} count
+   * @param {(() => void)[]} later
+   */
+  #answer(count, later) {
     const outcomes = this.#outcomes;
-    /** @type {Promise<never>[] | undefined} */
-    let rejections;
+    /** @type {Error[] | undefined} */
+    let errors;
     for (let index = 0; index < count; index++) {
-      const tag = outcomes.tag(index);
-      const call = /** @type {Call} */ (this.#calls[tag]);
+      const id = outcomes.id(index);
+      const call = /** @type {Call} */ (this.#calls[id]);
+      const resolve = /** @type {(outcome: any) => void} */ (call.resolve);
       const kind = outcomes.kind(index);
-      let outcome;
-      if (kind === Kind.DECIDED) {
-        outcome = outcomes.result(index, call);
-      } else if (kind === Kind.REFUNDED) {
-        outcome = outcomes.value(index);
-      } else if (kind === Kind.FAILED) {
-        rejections ??= this.engine
-          .takeErrors()
-          .map((problem) => Promise.reject(this.#reporter.errorFor(problem)));
-        outcome = rejections[outcomes.value(index)];
+      call.resolve = this.#calls[id] = undefined;
+      this.#freeIds.push(id);
+      if (kind === DECIDED) {
+        resolve(outcomes.result(index, call));
+      } else if (kind === CHANGED) {
+        resolve(outcomes.value(index));
+      } else if (kind === APART) {
+        later.push(this.#whenApart(call, resolve, outcomes.value(index) === 1));
+      } else {
+        errors ??= this.engine.takeErrors().map(this.#owner.errorFor);
+        resolve(Promise.reject(errors[outcomes.value(index)]));
+        later.push(this.#owner.onFailure.bind(undefined, call, errors[outcomes.value(index)]));
       }
-      call.resolve?.(outcome);
-      call.resolve = this.#calls[tag] = undefined;
-      this.#freeTags.push(tag);
     }
     this.pending -= count;
   }
 
+  /**
+   * @param {Call} call
+   * @param {(outcome: any) => void} resolve
+   * @param {boolean} lasting
+   */
+  #whenApart(call, resolve, lasting) {
+    return () => resolve(this.#owner.decideApart?.(call, lasting));
+  }
+
   #becomeIdle() {
     busy.delete(this);
-    this.#onIdle?.();
+    while (this.#onIdle.length > 0) this.#onIdle.pop()?.();
     // Give back what a burst took.
-    if (this.#calls.length > 16 * MOST_OUTCOMES) this.#calls.length = this.#freeTags.length = 0;
+    if (this.#calls.length > 16 * MOST_OUTCOMES) this.#calls.length = this.#freeIds.length = 0;
   }
 }
 

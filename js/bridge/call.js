@@ -1,6 +1,26 @@
 'use strict';
 
-/** @import { Policy } from '../options/policy' */
+const { NativeBalance, RESERVE } = require('./native');
+
+/** @import { Window } from '../options/policy' */
+
+/**
+ * What a result's figures are for.
+ *
+ * @typedef {object} Shape
+ * @property {Window[]} windows
+ * @property {boolean} named Whether results list their limits.
+ */
+
+/**
+ * When and by whom a decision was made. A batch's calls share one.
+ *
+ * @typedef {object} Stamp
+ * @property {number} at On the store's clock.
+ * @property {number} heardAt On our monotonic clock.
+ * @property {number} writer
+ * @property {number} seen
+ */
 
 /** Lends its `this` to a subclass, which can then put private fields on any object. */
 class Borrowed {
@@ -33,45 +53,46 @@ class Link extends Borrowed {
 class Call {
   /** @type {((outcome: any) => void) | undefined} */
   resolve = undefined;
-  /** The time of the decision, on the store's clock. */
-  at = 0;
-  /** The store's name for the admission, or -1 if nothing was charged. */
-  ticket = -1;
-  /** @type {Call} The first of the calls that the store keeps as one admission. */
-  first = this;
-  /** On that first call: the units that the admission holds. */
-  held = 0;
+  /** @type {Stamp | undefined} */
+  stamp = undefined;
+  /** With the stamp's writer, it names the admission. -1 if nothing was charged. */
+  counter = -1;
+  /** @type {Call | number} How many calls the admission is for, or else the first of them. */
+  group = 1;
+  /** @type {InstanceType<typeof NativeBalance> | undefined} */
+  balance = undefined;
 
   /**
-   * @param {Policy} policy
+   * @param {number} action
+   * @param {Shape} policy
    * @param {string} identifier
-   * @param {number} cost Refunds lower it. For a refund itself, what the admission is to keep.
+   * @param {number} amount A cost, or what the action takes in place of one.
+   * @param {number[]} [limits]
    */
-  constructor(policy, identifier, cost) {
+  constructor(action, policy, identifier, amount, limits) {
+    this.action = action;
     this.policy = policy;
     this.identifier = identifier;
-    this.cost = cost;
+    this.amount = amount;
+    this.limits = limits;
+  }
+
+  /** The time of the decision, on the store's clock. */
+  get at() {
+    return this.stamp?.at;
   }
 
   /**
-   * @param {number} ticket
-   * @param {Call | undefined} previous The call that settled just before.
+   * For a call that was charged.
+   *
+   * @returns {InstanceType<typeof NativeBalance>}
    */
-  admit(ticket, previous) {
-    this.ticket = ticket;
-    if (previous?.ticket === ticket && previous.identifier === this.identifier) {
-      this.first = previous.first;
-    }
-    this.first.held += this.cost;
-  }
-
-  /**
-   * @param {number} units Negative to undo.
-   * @returns {number} What the admission is to keep.
-   */
-  release(units) {
-    this.cost -= units;
-    return (this.first.held -= units);
+  openBalance() {
+    const { group, counter, amount } = this;
+    if (typeof group !== 'number') return (this.balance ??= group.openBalance().beside(amount));
+    const { at, writer, seen } = /** @type {Stamp} */ (this.stamp);
+    const admission = { at, writer, seen, counter, reserved: this.action === RESERVE };
+    return (this.balance ??= new NativeBalance(admission, group, amount));
   }
 
   /** @param {object} result */
@@ -85,4 +106,20 @@ class Call {
   }
 }
 
-module.exports = { Call };
+/** A decision over several limiters. Each part is a call of its own, for refunds. */
+class CombinedCall extends Call {
+  /** Whether each part was decided by its own limiter. */
+  wentApart = false;
+
+  /**
+   * @param {number} action
+   * @param {Shape} shape
+   * @param {Call[]} parts
+   */
+  constructor(action, shape, parts) {
+    super(action, shape, '', 0);
+    this.parts = parts;
+  }
+}
+
+module.exports = { Call, CombinedCall };

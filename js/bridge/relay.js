@@ -2,31 +2,68 @@
 
 // Carries the engine's commands over the user's client.
 
-const { clearTimeout, setTimeout } = require('node:timers');
+const { clearInterval, clearTimeout, setInterval, setTimeout } = require('node:timers');
 const { messageOf } = require('../errors');
+const { getHost } = require('./host');
+const { NativeClient } = require('./native');
 
-/** @import { NativeEngine, SlotRange } from '../../native/binding' */
+/** @import { SlotRange } from '../../native/binding' */
 /** @import { Client } from './clients' */
 
 const SLOT_COUNT = 16384;
 const SLOTS_REFRESH_MS = 1000;
+const WATCH_MS = 200;
+
+/** @type {WeakMap<object, Relay>} */
+const relays = new WeakMap();
+
+/**
+ * Listening to the client would change it, so this looks at it now and then.
+ *
+ * @param {WeakRef<Relay>} weakRelay
+ */
+function watch(weakRelay) {
+  const timer = setInterval(() => {
+    const relay = weakRelay.deref();
+    if (relay) relay.noteReadiness();
+    else clearInterval(timer);
+  }, WATCH_MS).unref();
+}
 
 class Relay {
   #client;
-  #engine;
   #slotsReadAt = -Infinity;
+  #wasReady;
 
   /**
+   * The limiters on one client share one.
+   *
+   * @param {object} redisClient
    * @param {Client} client
-   * @param {NativeEngine} engine
    */
-  constructor(client, engine) {
+  static for(redisClient, client) {
+    const relay = relays.get(redisClient) ?? new Relay(client);
+    relays.set(redisClient, relay);
+    return relay;
+  }
+
+  /** @param {Client} client */
+  constructor(client) {
     this.#client = client;
-    this.#engine = engine;
+    this.#wasReady = client.isReady();
+    this.native = new NativeClient(getHost(), client);
+    if (client.isCluster && this.#wasReady) this.#shareSlots();
+    watch(new WeakRef(this));
+  }
+
+  noteReadiness() {
+    if (this.#client.isReady() === this.#wasReady) return;
+    this.#wasReady = !this.#wasReady;
+    this.native.check();
   }
 
   forward() {
-    for (const { id, words } of this.#engine.takeRequests()) void this.#run(id, words);
+    for (const { id, words } of this.native.takeRequests()) void this.#run(id, words);
   }
 
   /**
@@ -35,10 +72,10 @@ class Relay {
    */
   async #run(id, words) {
     try {
-      this.#engine.resolveRequest(id, await this.#client.run(words));
+      this.native.resolveRequest(id, await this.#client.run(words));
     } catch (error) {
       // The error itself stays behind: clients attach the failed command, which may be AUTH.
-      this.#engine.rejectRequest(id, messageOf(error));
+      this.native.rejectRequest(id, messageOf(error));
     }
     if (this.#client.isCluster && performance.now() - this.#slotsReadAt > SLOTS_REFRESH_MS) {
       this.#shareSlots();
@@ -54,7 +91,7 @@ class Relay {
       if (range?.node === node) range.last = slot;
       else ranges.push({ first: slot, last: slot, node });
     }
-    this.#engine.setSlots(ranges);
+    this.native.setSlots(ranges);
     this.#slotsReadAt = performance.now();
   }
 }

@@ -2,52 +2,76 @@
 
 // Calls and outcomes as rows of numbers. src/node/wire.rs is the other end, and gives the layout.
 
+const { CombinedCall } = require('./call');
+const native = require('./native');
+
 /** @import { RateLimitResult } from '../../index' */
-/** @import { Call } from './call' */
-/** @import { Policy } from '../options/policy' */
+/** @import { Call, Shape, Stamp } from './call' */
 
-const Occasion = { MID_BURST: 0, END_OF_BURST: 1, LOOP_TURNED: 2 };
-
-const Verb = { TAKE: 0, PEEK: 1, REFUND: 2, RESET: 3 };
-/** Added to a verb when the identifier is the key as it stands. */
-const WHOLE_KEY = 4;
-const OWN_LIMITS = 8;
-
-const Kind = { DECIDED: 0, REFUNDED: 1, DONE: 2, FAILED: 3 };
-const ALLOWED = 1;
-const DEGRADED = 2;
-const NEVER_FITS = 4;
+const { CALL_ID, CALL_ACTION, CALL_PART, CALL_WRITER, CALL_COUNTER, CALL_CELLS } = native;
+const { PART_LENGTH, PART_FLAGS, PART_AMOUNT, PART_CELLS, IS_WHOLE_KEY, HAS_OWN_LIMITS } = native;
+const { OUTCOME_ID, OUTCOME_KIND, OUTCOME_VALUE, OUTCOME_AT, OUTCOME_BINDING } = native;
+const { OUTCOME_WRITER, OUTCOME_COUNTER, OUTCOME_SEEN, OUTCOME_ADMITTED_CALLS } = native;
+const { OUTCOME_BLOCKED_UNTIL, OUTCOME_CELLS, PEEK, SETTLE } = native;
+const { QUOTA_REMAINING, QUOTA_RESET_TIME, QUOTA_LIMIT, QUOTA_CELLS } = native;
+const { IS_ALLOWED, IS_DEGRADED, NEVER_FITS, IS_CHARGED } = native;
 
 /** A full load crosses at once, so that Redis starts on it while more calls are made. */
 const MOST_CALLS = 64;
 const MOST_OUTCOMES = 256;
 
+/**
+ * One of an engine's limiters.
+ *
+ * @typedef {object} Source
+ * @property {Shape} policy
+ * @property {boolean} givesWholeKeys Whether its calls' identifiers are keys as they stand.
+ */
+
+/** @param {Source[]} sources */
+const windowsIn = (sources) => sources.reduce((sum, { policy }) => sum + policy.windows.length, 0);
+
 class CallRows {
   count = 0;
   identifiers = '';
+  /** @type {NonNullable<Call['balance']>[] | undefined} */
+  balances = undefined;
+  #sources;
+  #width;
 
-  /** @param {Policy} policy */
-  constructor(policy) {
-    this.width = 5 + policy.windows.length;
-    this.cells = new Float64Array(MOST_CALLS * this.width);
+  /** @param {Source[]} sources */
+  constructor(sources) {
+    this.#sources = sources;
+    this.#width = CALL_CELLS + PART_CELLS * sources.length + windowsIn(sources);
+    this.cells = new Float64Array(MOST_CALLS * this.#width);
   }
 
   /**
-   * @param {number} tag
-   * @param {number} verb
+   * @param {number} id
    * @param {Call} call
-   * @param {number[] | undefined} limits
+   * @param {number} part The source of a call that isn't combined.
    */
-  add(tag, verb, { identifier, cost, ticket }, limits) {
+  add(id, call, part) {
     const { cells } = this;
-    const row = this.count++ * this.width;
-    cells[row] = tag;
-    cells[row + 1] = limits ? verb | OWN_LIMITS : verb;
-    cells[row + 2] = identifier.length;
-    cells[row + 3] = cost;
-    cells[row + 4] = ticket;
-    if (limits) cells.set(limits, row + 5);
-    this.identifiers += identifier;
+    const row = this.count++ * this.#width;
+    cells[row + CALL_ID] = id;
+    cells[row + CALL_ACTION] = call.action;
+    if (call instanceof CombinedCall) {
+      let first = row + CALL_CELLS;
+      for (let index = 0; index < call.parts.length; index++) {
+        this.#addPart(first, call.parts[index], this.#sources[index].givesWholeKeys);
+        first += PART_CELLS + call.parts[index].policy.windows.length;
+      }
+      return;
+    }
+    cells[row + CALL_PART] = part;
+    const settles = call.action === SETTLE;
+    this.#addPart(row + CALL_CELLS, call, settles || this.#sources[part].givesWholeKeys);
+    if (call.balance) (this.balances ??= []).push(call.balance);
+    if (settles) {
+      cells[row + CALL_WRITER] = call.stamp?.writer ?? 0;
+      cells[row + CALL_COUNTER] = call.counter;
+    }
   }
 
   get isFull() {
@@ -57,32 +81,55 @@ class CallRows {
   clear() {
     this.count = 0;
     this.identifiers = '';
+    this.balances = undefined;
+  }
+
+  /**
+   * @param {number} first
+   * @param {Call} call
+   * @param {boolean} isWholeKey
+   */
+  #addPart(first, { identifier, amount, limits }, isWholeKey) {
+    const { cells } = this;
+    cells[first + PART_LENGTH] = identifier.length;
+    cells[first + PART_FLAGS] = (isWholeKey ? IS_WHOLE_KEY : 0) | (limits ? HAS_OWN_LIMITS : 0);
+    cells[first + PART_AMOUNT] = amount;
+    if (limits) cells.set(limits, first + PART_CELLS);
+    this.identifiers += identifier;
   }
 }
 
 class OutcomeRows {
+  /** @type {Stamp | undefined} That of the last decision. */
+  stamp = undefined;
   /** @type {Call | undefined} */
-  #lastAdmitted;
+  #firstOfGroup;
+  #width;
+  #now;
 
-  /** @param {Policy} policy */
-  constructor(policy) {
-    this.width = 6 + 3 * policy.windows.length;
-    this.cells = new Float64Array(MOST_OUTCOMES * this.width);
+  /**
+   * @param {Source[]} sources
+   * @param {() => number} now
+   */
+  constructor(sources, now) {
+    this.#now = now;
+    this.#width = OUTCOME_CELLS + QUOTA_CELLS * windowsIn(sources);
+    this.cells = new Float64Array(MOST_OUTCOMES * this.#width);
   }
 
   /** @param {number} index */
-  tag(index) {
-    return this.cells[index * this.width] | 0;
+  id(index) {
+    return this.cells[index * this.#width + OUTCOME_ID] | 0;
   }
 
   /** @param {number} index */
   kind(index) {
-    return this.cells[index * this.width + 1];
+    return this.cells[index * this.#width + OUTCOME_KIND];
   }
 
   /** @param {number} index */
   value(index) {
-    return this.cells[index * this.width + 2];
+    return this.cells[index * this.#width + OUTCOME_VALUE];
   }
 
   /**
@@ -91,37 +138,69 @@ class OutcomeRows {
    */
   result(index, call) {
     const { cells } = this;
-    const row = index * this.width;
-    const flags = cells[row + 2];
-    const binding = row + 6 + 3 * cells[row + 5];
+    const row = index * this.#width;
+    const flags = cells[row + OUTCOME_VALUE];
+    const binding = row + OUTCOME_CELLS + QUOTA_CELLS * cells[row + OUTCOME_BINDING];
     /** @type {RateLimitResult} */
     const result = {
-      allowed: (flags & ALLOWED) !== 0,
-      remaining: cells[binding],
-      resetTime: cells[binding + 1],
-      limit: cells[binding + 2],
+      allowed: (flags & IS_ALLOWED) !== 0,
+      remaining: cells[binding + QUOTA_REMAINING],
+      resetTime: cells[binding + QUOTA_RESET_TIME],
+      limit: cells[binding + QUOTA_LIMIT],
     };
-    call.at = cells[row + 3];
-    if (cells[row + 4] >= 0) {
-      call.admit(cells[row + 4], this.#lastAdmitted);
-      this.#lastAdmitted = call;
-    }
+    call.stamp = this.#stampOf(row, (flags & IS_CHARGED) !== 0);
+    if (flags & IS_CHARGED) this.#noteAdmission(row, call);
     call.linkFrom(result);
-    if (call.policy.named) {
-      result.limits = call.policy.windows.map(({ name }, window) => {
-        const quota = row + 6 + 3 * window;
-        return {
-          name,
-          remaining: cells[quota],
-          resetTime: cells[quota + 1],
-          limit: cells[quota + 2],
-        };
-      });
-    }
-    if (flags & DEGRADED) result.degraded = true;
+    if (call.policy.named) result.limits = this.#limitsIn(row, call.policy);
+    if (flags & IS_DEGRADED) result.degraded = true;
     if (flags & NEVER_FITS) result.neverFits = true;
+    if (call.action === PEEK && cells[row + OUTCOME_BLOCKED_UNTIL] > 0) {
+      result.blockedUntil = cells[row + OUTCOME_BLOCKED_UNTIL];
+    }
     return result;
+  }
+
+  /**
+   * @param {number} row
+   * @param {boolean} isCharged
+   */
+  #stampOf(row, isCharged) {
+    const { cells, stamp } = this;
+    const at = cells[row + OUTCOME_AT];
+    const writer = cells[row + OUTCOME_WRITER];
+    const seen = cells[row + OUTCOME_SEEN];
+    const isSame =
+      stamp?.at === at && (!isCharged || (stamp.seen === seen && stamp.writer === writer));
+    return isSame ? stamp : (this.stamp = { at, heardAt: this.#now(), writer, seen });
+  }
+
+  /**
+   * @param {number} row
+   * @param {Call} call
+   */
+  #noteAdmission(row, call) {
+    const calls = this.cells[row + OUTCOME_ADMITTED_CALLS] | 0;
+    call.counter = this.cells[row + OUTCOME_COUNTER] | 0;
+    if (calls > 1) this.#firstOfGroup = call;
+    if (calls !== 1) call.group = calls || /** @type {Call} */ (this.#firstOfGroup);
+  }
+
+  /**
+   * @param {number} row
+   * @param {Shape} shape
+   */
+  #limitsIn(row, { windows }) {
+    const { cells } = this;
+    return windows.map(({ name }, window) => {
+      const quota = row + OUTCOME_CELLS + QUOTA_CELLS * window;
+      return {
+        name,
+        remaining: cells[quota + QUOTA_REMAINING],
+        resetTime: cells[quota + QUOTA_RESET_TIME],
+        limit: cells[quota + QUOTA_LIMIT],
+      };
+    });
   }
 }
 
-module.exports = { CallRows, Kind, MOST_OUTCOMES, Occasion, OutcomeRows, Verb, WHOLE_KEY };
+module.exports = { CallRows, MOST_OUTCOMES, OutcomeRows };

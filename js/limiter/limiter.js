@@ -1,26 +1,27 @@
 'use strict';
 
-const { Batcher } = require('../bridge/batcher');
 const { Call } = require('../bridge/call');
-const { codedError, invalidArgument, invalidOption } = require('../errors');
-const { readIdentifier } = require('../options/identifier');
 const native = require('../bridge/native');
+const { invalidArgument, invalidOption } = require('../errors');
+const { readIdentifier } = require('../options/identifier');
+const { ONE_UNIT, WAITING_OPTIONS, readDuration, readUnits } = require('../options/policy');
 const { readOptions } = require('../options/settings');
-const { ONE_UNIT, readUnits } = require('../options/policy');
-const { closeClient } = require('../bridge/relay');
-const { Reporter } = require('./reporter');
-const { Verb, WHOLE_KEY } = require('../bridge/wire');
+const { Part, admissionBehind, retryAfterMs } = require('./part');
+const { readReceipt } = require('./receipt');
 
 /** @import * as api from '../../index' */
+
+const { TAKE, PEEK, RESERVE, WAIT, BLOCK, UNBLOCK, RESET, PROBE } = native;
 
 /** In place of a client, says that the options name the store. */
 const STORE_IN_OPTIONS = Symbol('store in options');
 
+/** @type {WeakMap<object, Part>} */
+const parts = new WeakMap();
+
 /** @implements {api.RateLimiter} */
 class RateLimiter {
-  #settings;
-  #reporter;
-  #batcher;
+  #part;
   /** @type {Promise<void> | undefined} */
   #closing;
   /** @type {api.RateLimiterStats | undefined} */
@@ -32,36 +33,35 @@ class RateLimiter {
    */
   constructor(client, options) {
     if (!client) throw invalidOption('A valid redis client is required');
-    this.#settings = readOptions(
+    const settings = readOptions(
       client === STORE_IN_OPTIONS ? options : { ...options, redisClient: client },
     );
-    this.#reporter = new Reporter(this, this.#settings);
-    this.#batcher = new Batcher(this.#settings, this.#reporter);
+    parts.set(this, (this.#part = new Part(this, settings, buildKey)));
   }
 
   get windowSize() {
-    return this.#settings.policy.windows[0].seconds;
+    return this.#part.policy.windows[0].seconds;
   }
 
   get maxRequests() {
-    return this.#settings.policy.windows[0].limit;
+    return this.#part.policy.windows[0].limit;
   }
 
   get prefix() {
-    return this.#settings.prefix;
+    return this.#part.settings.prefix;
   }
 
   get redis() {
-    return this.#settings.redis;
+    return this.#part.settings.redis;
   }
 
   get ownsRedisClient() {
-    return this.#settings.ownsClient || !this.#settings.client;
+    return this.#part.settings.ownsClient || !this.#part.settings.client;
   }
 
   /** @param {api.Identifier} identifier */
   buildKey(identifier) {
-    return native.buildKey(this.#settings.prefix, readIdentifier(identifier));
+    return native.buildKey(this.#part.settings.prefix, readIdentifier(identifier));
   }
 
   /**
@@ -73,10 +73,14 @@ class RateLimiter {
    * @returns {Promise<api.RateLimitResult>}
    */
   limit(identifier, options, list) {
+    const part = this.#part;
     try {
-      const { cost, limits } = list ? ONE_UNIT : this.#settings.policy.readDemand(options);
-      const call = this.#callFor(identifier, cost);
-      return this.#reporter.observe(this.#submit(Verb.TAKE, call, limits), call.identifier, cost);
+      const call = part.callFor(
+        TAKE,
+        identifier,
+        list ? ONE_UNIT : part.policy.readDemand(options),
+      );
+      return part.reporter.observe(part.batcher.submit(call), call);
     } catch (error) {
       return Promise.reject(error);
     }
@@ -88,50 +92,98 @@ class RateLimiter {
    * @returns {Promise<api.RateLimitResult>}
    */
   async peek(identifier, options) {
-    const { cost, limits } = this.#settings.policy.readDemand(options);
-    return this.#submit(Verb.PEEK, this.#callFor(identifier, cost), limits);
+    const part = this.#part;
+    return part.submit(part.callFor(PEEK, identifier, part.policy.readDemand(options)));
+  }
+
+  /**
+   * @param {api.Identifier} identifier
+   * @param {api.CallOptions} [options]
+   * @returns {Promise<any>}
+   */
+  async reserve(identifier, options) {
+    const part = this.#part;
+    const call = part.callFor(RESERVE, identifier, part.policy.readDemand(options));
+    const result = await part.reporter.observe(part.submit(call), call);
+    return result.allowed ? Object.assign(result, { receipt: part.receiptFor(call) }) : result;
+  }
+
+  /**
+   * @param {string} receipt
+   * @param {api.Numeric} cost
+   */
+  async settle(receipt, cost) {
+    const part = this.#part;
+    const [admission, units] = [
+      readReceipt(part.settings.prefix, receipt),
+      readUnits(cost, 'cost', 0),
+    ];
+    part.requireOpen();
+    await part.settle(admission, units);
+  }
+
+  /**
+   * @param {api.Identifier} identifier
+   * @param {api.WaitOptions} [options]
+   * @returns {Promise<api.RateLimitResult>}
+   */
+  async acquire(identifier, options) {
+    const part = this.#part;
+    const call = part.callFor(WAIT, identifier, part.policy.readDemand(options, WAITING_OPTIONS));
+    return part.reporter.observe(part.waiting.acquire([call], options), call);
   }
 
   /**
    * @param {api.RateLimitResult} result
-   * @param {number | string} [amount]
+   * @param {api.Numeric} [amount]
    * @returns {Promise<number>}
    */
   async refund(result, amount) {
     const asked = amount === undefined ? Infinity : readUnits(amount, 'amount', 0);
-    this.#requireOpen();
+    this.#part.requireOpen();
     if (result?.allowed === false) return 0;
-    const admission = Call.behind(result);
-    if (admission?.policy !== this.#settings.policy) {
-      throw invalidArgument('result must be the object that this limiter returned, not a copy');
-    }
-    const units = Math.min(asked, admission.cost);
-    if (admission.ticket < 0 || units === 0) return 0;
+    return this.#part.refund(admissionBehind(result, this.#part.policy), asked);
+  }
 
-    const call = new Call(admission.policy, admission.identifier, admission.release(units));
-    call.ticket = admission.ticket;
-    let made = false;
-    try {
-      made = (await this.#submit(Verb.REFUND, call)) === 1;
-      return made ? units : 0;
-    } finally {
-      // The store is told what to keep, so trying again after a failure can't give back twice.
-      if (!made) admission.release(-units);
-    }
+  /**
+   * @param {api.Identifier} identifier
+   * @param {api.Numeric} seconds
+   */
+  async block(identifier, seconds) {
+    const cost = readDuration(seconds, 'seconds', invalidArgument).lengthMs;
+    await this.#part.submit(this.#part.callFor(BLOCK, identifier, { cost, limits: undefined }));
+  }
+
+  /** @param {api.Identifier} identifier */
+  async unblock(identifier) {
+    await this.#part.release(this.#part.callFor(UNBLOCK, identifier, ONE_UNIT));
   }
 
   /** @param {api.Identifier} identifier */
   async reset(identifier) {
-    await this.#submit(Verb.RESET, this.#callFor(identifier, 0));
+    await this.#part.release(this.#part.callFor(RESET, identifier, ONE_UNIT));
+  }
+
+  /** @param {api.RateLimitResult} result */
+  retryAfterMs(result) {
+    return retryAfterMs(result, this.#part.batcher.stamp, this.#part.clock);
+  }
+
+  async ready() {
+    this.#part.requireOpen();
+    await this.#part.submit(new Call(PROBE, this.#part.policy, '', 0));
   }
 
   /** @returns {api.RateLimiterStats} */
   stats() {
-    const live = this.#batcher.engine.stats();
-    return /** @type {api.RateLimiterStats} */ ({
-      ...(live ?? this.#finalStats),
-      pending: this.#batcher.pending,
-    });
+    const { batcher, waiting } = this.#part;
+    const live = batcher.engine.stats();
+    if (!live) return { .../** @type {api.RateLimiterStats} */ (this.#finalStats) };
+    return {
+      ...live,
+      denied: live.denied + waiting.denied,
+      pending: batcher.pending + waiting.idle,
+    };
   }
 
   disconnect() {
@@ -139,36 +191,9 @@ class RateLimiter {
   }
 
   async #close() {
-    await this.#batcher.drain();
+    await this.#part.drain();
     this.#finalStats = { ...this.stats(), state: 'closed' };
-    this.#batcher.engine.close();
-    const { client, ownsClient, timeoutMs } = this.#settings;
-    if (client && ownsClient) await closeClient(client, timeoutMs);
-  }
-
-  #requireOpen() {
-    if (this.#closing) throw codedError('ERR_RATE_LIMIT_CLOSED', 'The limiter is disconnected');
-  }
-
-  /**
-   * @param {api.Identifier} identifier
-   * @param {number} cost
-   */
-  #callFor(identifier, cost) {
-    const text = readIdentifier(
-      this.buildKey === buildKey ? identifier : this.buildKey(identifier),
-    );
-    return new Call(this.#settings.policy, text, cost);
-  }
-
-  /**
-   * @param {number} verb
-   * @param {Call} call
-   * @param {number[]} [limits]
-   */
-  #submit(verb, call, limits) {
-    this.#requireOpen();
-    return this.#batcher.submit(this.buildKey === buildKey ? verb : verb | WHOLE_KEY, call, limits);
+    await this.#part.close();
   }
 }
 
@@ -180,4 +205,7 @@ function createRateLimiter(options) {
   return new RateLimiter(STORE_IN_OPTIONS, options);
 }
 
-module.exports = { RateLimiter, createRateLimiter };
+/** @param {unknown} limiter */
+const partOf = (limiter) => parts.get(Object(limiter));
+
+module.exports = { RateLimiter, createRateLimiter, partOf };

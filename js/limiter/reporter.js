@@ -4,18 +4,26 @@
 
 const { channel } = require('node:diagnostics_channel');
 const { codedError, warn, warnIfItFails } = require('../errors');
+const { warnOfUnknown } = require('../options/input');
 
-/** @import { DecisionMessage, ErrorCode, OutageMessage, RateLimitResult, RateLimiter } from '../../index' */
-/** @import { News, Problem } from '../../native/binding' */
+/** @import { ErrorCode, OutageMessage, RateLimitError, RateLimitResult, RateLimiter } from '../../index' */
+/** @import { Doubts, ErrorObject, NoticeObject } from '../../native/binding' */
+/** @import { Call } from '../bridge/call' */
 /** @import { Settings } from '../options/settings' */
 
-const decisions = channel('redis-sliding-window-limiter-rs:decision');
-const outages = channel('redis-sliding-window-limiter-rs:outage');
+const [decisions, outages, refunds, settlements, failures] = [
+  'decision',
+  'outage',
+  'refund',
+  'settlement',
+  'failure',
+].map((name) => channel(`redis-sliding-window-limiter-rs:${name}`));
 
 class Reporter {
   #limiter;
   #settings;
   #isDown = false;
+  #toldOfBacklog = false;
 
   /**
    * @param {RateLimiter} limiter
@@ -26,8 +34,29 @@ class Reporter {
     this.#settings = settings;
   }
 
-  /** @param {Problem} problem */
-  errorFor({ code, summary, cause }) {
+  /** @param {Doubts | null} doubts */
+  warnOfSetUp(doubts) {
+    const prefix = JSON.stringify(this.#settings.prefix);
+    doubts?.ignoredParameters.forEach((name) => warnOfUnknown(name, 'redisUrl'));
+    if (doubts?.sharesLog) {
+      warn(
+        'SHARED_PREFIX',
+        `Limiters with different policies use the prefix ${prefix} on one Redis, so each counts ` +
+          "the other's requests. Give each limiter its own prefix, or use one limiter with limits.",
+      );
+    }
+    if (doubts?.overlappingPrefix) {
+      warn(
+        'NESTED_PREFIX',
+        `Of the prefixes ${prefix} and ${JSON.stringify(doubts.overlappingPrefix)} on one Redis, ` +
+          "one starts with the other, so an identifier of one limiter can name the other's key. " +
+          'Choose prefixes that differ before a colon, such as "login" and "login-ip".',
+      );
+    }
+  }
+
+  /** @param {ErrorObject} error */
+  errorFor = ({ code, summary, cause }) => {
     const unexplained = !cause && code === 'ERR_RATE_LIMIT_TIMEOUT';
     const detail =
       unexplained && this.#settings.client?.isReady() === false
@@ -35,21 +64,13 @@ class Reporter {
         : cause;
     const message = detail ? `${summary}: ${detail}` : summary;
     return codedError(/** @type {ErrorCode} */ (code), message, new Error(detail ?? summary));
-  }
+  };
 
-  /**
-   * @param {Promise<RateLimitResult>} decision
-   * @param {string} identifier
-   * @param {number} cost
-   */
-  observe(decision, identifier, cost) {
-    return decisions.hasSubscribers ? this.#publish(decision, identifier, cost) : decision;
-  }
-
-  /** @param {News} news */
-  report({ failure, fresh, recovered, evictionPolicy }) {
-    if (failure) this.#reportFailure(this.errorFor(failure), fresh);
+  /** @param {NoticeObject} notice */
+  onNotice = ({ failure, fresh, recovered, evictionPolicy, backlogDropped }) => {
+    if (failure) this.#reportOutage(this.errorFor(failure), fresh);
     if (recovered) this.#publishState({ limiter: this.#limiter, state: 'ready' });
+    if (backlogDropped) this.warnOfBacklog();
     if (evictionPolicy) {
       warn(
         'EVICTION',
@@ -57,14 +78,61 @@ class Reporter {
           'forget what those clients have used. Set it to noeviction for exact limits.',
       );
     }
+  };
+
+  /** Once an outage. */
+  warnOfBacklog() {
+    if (this.#toldOfBacklog) return;
+    this.#toldOfBacklog = true;
+    warn(
+      'BACKLOG_DROPPED',
+      `Resets or refunds under the prefix ${JSON.stringify(this.#settings.prefix)} that resolved ` +
+        'while Redis was down will not be made: there were more than 10,000, their keys failed, ' +
+        'or the limiter was disconnected first. Those charges stay until they leave their windows.',
+    );
   }
 
   /**
-   * @param {import('../../index').RateLimitError} error
+   * @param {Promise<RateLimitResult>} decision
+   * @param {Call} call
+   */
+  observe(decision, call) {
+    return decisions.hasSubscribers ? this.#publishDecision(decision, call) : decision;
+  }
+
+  /**
+   * @param {Call} call
+   * @param {Error} error
+   */
+  onFailure = ({ identifier }, error) => {
+    if (failures.hasSubscribers) failures.publish({ limiter: this.#limiter, identifier, error });
+  };
+
+  /**
+   * @param {string} identifier
+   * @param {number} units
+   */
+  onRefund(identifier, units) {
+    if (refunds.hasSubscribers) refunds.publish({ limiter: this.#limiter, identifier, units });
+  }
+
+  /**
+   * @param {string} key
+   * @param {number | undefined} cost
+   * @param {boolean} changed
+   */
+  onSettlement(key, cost, changed) {
+    if (settlements.hasSubscribers)
+      settlements.publish({ limiter: this.#limiter, key, cost, changed });
+  }
+
+  /**
+   * @param {RateLimitError} error
    * @param {boolean} fresh
    */
-  #reportFailure(error, fresh) {
+  #reportOutage(error, fresh) {
     const { onError, fallback } = this.#settings;
+    if (fresh) this.#toldOfBacklog = false;
     if (!this.#isDown) this.#publishState({ limiter: this.#limiter, state: 'down', error });
     if (onError) void warnIfItFails('onError', () => onError(error));
     else if (fresh)
@@ -79,21 +147,13 @@ class Reporter {
 
   /**
    * @param {Promise<RateLimitResult>} decision
-   * @param {string} identifier
-   * @param {number} cost
+   * @param {Call} call
    */
-  async #publish(decision, identifier, cost) {
+  async #publishDecision(decision, { identifier, amount: cost }) {
     const start = performance.now();
     const result = await decision;
-    /** @type {DecisionMessage} */
-    const message = {
-      limiter: this.#limiter,
-      identifier,
-      cost,
-      result,
-      durationMs: performance.now() - start,
-    };
-    decisions.publish(message);
+    const durationMs = performance.now() - start;
+    decisions.publish({ limiter: this.#limiter, identifier, cost, result, durationMs });
     return result;
   }
 }

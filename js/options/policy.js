@@ -16,6 +16,8 @@ const { isRecord, optionsIn, toNumber, warnOfUnknown, wholeNumber } = require('.
 /** @typedef {{ cost: number, limits: number[] | undefined }} Demand */
 
 const MOST_LIMITS = 16;
+const CALL_OPTIONS = ['cost', 'maxRequests'];
+const WAITING_OPTIONS = [...CALL_OPTIONS, 'signal', 'maxWaitMs'];
 const LONGEST_NAME = 256;
 const LONGEST_SECONDS = 100 * 365 * 24 * 60 * 60;
 
@@ -26,21 +28,21 @@ const ONE_UNIT = { cost: 1, limits: undefined };
  * @param {unknown} value
  * @param {string} name
  */
-function requirePositive(value, name) {
-  if (!value || toNumber(value) <= 0) throw invalidOption(`${name} must be greater than 0`);
+function requirePositive(value, name, refuse = invalidOption) {
+  if (!value || toNumber(value) <= 0) throw refuse(`${name} must be greater than 0`);
 }
 
 /**
  * @param {unknown} value
  * @param {string} name
  */
-function readDuration(value, name) {
-  requirePositive(value, name);
+function readDuration(value, name, refuse = invalidOption) {
+  requirePositive(value, name, refuse);
   const seconds = toNumber(value);
   if (seconds >= 0.001 && seconds <= LONGEST_SECONDS) {
     return { seconds, lengthMs: Math.round(seconds * 1000) };
   }
-  throw invalidOption(`${name} must be a number of seconds from 0.001 to ${LONGEST_SECONDS}`);
+  throw refuse(`${name} must be a number of seconds from 0.001 to ${LONGEST_SECONDS}`);
 }
 
 /**
@@ -56,6 +58,15 @@ function readWindow(name, windowSize, maxRequests, path) {
   return { name, ...duration, limit: wholeNumber(maxRequests, `${path}maxRequests`, 1) };
 }
 
+/**
+ * @param {unknown} name
+ * @param {string} path
+ */
+function readName(name, path) {
+  if (typeof name === 'string' && name.trim() !== '' && name.length <= LONGEST_NAME) return name;
+  throw invalidOption(`${path} must be a string of 1 to ${LONGEST_NAME} characters`);
+}
+
 /** @param {unknown} limits */
 function readLimits(limits) {
   if (!Array.isArray(limits) || limits.length < 1 || limits.length > MOST_LIMITS) {
@@ -69,9 +80,7 @@ function readLimits(limits) {
       'windowSize',
       'maxRequests',
     ]);
-    if (typeof name !== 'string' || name.trim() === '' || name.length > LONGEST_NAME) {
-      throw invalidOption(`${path}.name must be a string of 1 to ${LONGEST_NAME} characters`);
-    }
+    readName(name, `${path}.name`);
     if (names.has(name)) throw invalidOption(`${path}.name repeats ${JSON.stringify(name)}`);
     names.add(name);
     return readWindow(name, windowSize, maxRequests, `${path}.`);
@@ -86,22 +95,49 @@ function readLimits(limits) {
 const readUnits = (value, name, lowest) =>
   wholeNumber(value, name, lowest, undefined, invalidArgument);
 
-class Policy {
-  /** @type {Set<string>} */
-  #unknownOptions = new Set();
+/** @type {WeakMap<object, Set<string>>} The unknown options that each limiter has warned of. */
+const warned = new WeakMap();
 
+/**
+ * @param {unknown} options The options of one call.
+ * @param {object} owner
+ * @param {string[]} known
+ */
+function readCallOptions(options, owner, known) {
+  if (!isRecord(options)) throw invalidArgument('options must be an object, such as { cost: 5 }');
+  for (const name in options) {
+    if (known.includes(name)) continue;
+    const names = warned.get(owner) ?? new Set();
+    if (names.has(name) || names.size >= MOST_LIMITS) continue;
+    warned.set(owner, names.add(name));
+    warnOfUnknown(name, "a call's options");
+  }
+  return options;
+}
+
+class Policy {
   /** @param {Record<string, unknown>} options */
-  constructor({ limits, windowSize, maxRequests, blockDuration }) {
+  constructor({ name, limits, windowSize, maxRequests, blockDuration }) {
     /** Whether results list their limits. */
     this.named = limits !== undefined;
     if (this.named && (windowSize !== undefined || maxRequests !== undefined)) {
       throw invalidOption('Provide either limits or windowSize and maxRequests, not both');
     }
+    if (this.named && name !== undefined) {
+      throw invalidOption('name is for a lone limit: each of limits has its own');
+    }
     const orDefault = (/** @type {unknown} */ value, /** @type {number} */ byDefault) =>
       value === undefined ? byDefault : value;
     this.windows = this.named
       ? readLimits(limits)
-      : [readWindow('default', orDefault(windowSize, 60), orDefault(maxRequests, 10), '')];
+      : [
+          readWindow(
+            readName(name ?? 'default', 'name'),
+            orDefault(windowSize, 60),
+            orDefault(maxRequests, 10),
+            '',
+          ),
+        ];
     const blocks = toNumber(blockDuration ?? 0) !== 0;
     this.blockMs = blocks ? readDuration(blockDuration, 'blockDuration').lengthMs : 0;
   }
@@ -110,46 +146,43 @@ class Policy {
    * @param {unknown} options The options of one call.
    * @returns {Demand}
    */
-  readDemand(options) {
+  readDemand(options, known = CALL_OPTIONS) {
     if (options === undefined || options === null) return ONE_UNIT;
-    if (!isRecord(options)) throw invalidArgument('options must be an object, such as { cost: 5 }');
-    for (const name in options) {
-      if (name !== 'cost' && name !== 'maxRequests') this.#warnOnce(name);
-    }
-    const { cost = 1, maxRequests } = options;
-    return {
-      cost: readUnits(cost, 'cost', 1),
-      limits: maxRequests === undefined ? undefined : this.#readOverride(maxRequests),
-    };
+    const { cost = 1, maxRequests } = readCallOptions(options, this, known);
+    return { cost: readUnits(cost, 'cost', 1), limits: this.readOverride(maxRequests) };
   }
 
   /** @param {unknown} override */
-  #readOverride(override) {
+  readOverride(override, path = 'maxRequests') {
+    if (override === undefined) return undefined;
     const names = () => this.windows.map(({ name }) => JSON.stringify(name)).join(', ');
     if (!this.named || !isRecord(override)) {
-      if (this.windows.length === 1) return [readUnits(override, 'maxRequests', 0)];
-      throw invalidArgument(`maxRequests must say which limit it is for, by name: ${names()}`);
+      if (this.windows.length === 1) return [readUnits(override, path, 0)];
+      throw invalidArgument(`${path} must say which limit it is for, by name: ${names()}`);
     }
-    if (Symbol.iterator in override) throw invalidArgument('maxRequests must be a plain object');
+    if (Symbol.iterator in override) throw invalidArgument(`${path} must be a plain object`);
     const limits = this.windows.map(({ limit }) => limit);
     for (const [name, limit] of Object.entries(override)) {
       const index = this.windows.findIndex((window) => window.name === name);
       if (index < 0) {
         throw invalidArgument(
-          `maxRequests names ${JSON.stringify(name)}, but the limits are ${names()}`,
+          `${path} names ${JSON.stringify(name)}, but the limits are ${names()}`,
         );
       }
-      if (limit !== undefined) limits[index] = readUnits(limit, `maxRequests.${name}`, 0);
+      if (limit !== undefined) limits[index] = readUnits(limit, `${path}.${name}`, 0);
     }
     return limits;
   }
-
-  /** @param {string} name */
-  #warnOnce(name) {
-    if (this.#unknownOptions.has(name) || this.#unknownOptions.size >= MOST_LIMITS) return;
-    this.#unknownOptions.add(name);
-    warnOfUnknown(name, "a call's options");
-  }
 }
 
-module.exports = { ONE_UNIT, Policy, readUnits };
+module.exports = {
+  CALL_OPTIONS,
+  MOST_LIMITS,
+  ONE_UNIT,
+  Policy,
+  WAITING_OPTIONS,
+  readCallOptions,
+  readDuration,
+  readName,
+  readUnits,
+};

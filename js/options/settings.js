@@ -23,8 +23,11 @@ const KNOWN = [
   'denyCache',
   'tls',
   'credentials',
+  'storage',
+  'name',
 ];
 const FALLBACKS = /** @type {const} */ (['error', 'allow', 'deny', 'memory']);
+const STORAGES = /** @type {const} */ (['sorted-set', 'compact']);
 const LONGEST_PREFIX = 512;
 const LONGEST_TIMEOUT_MS = 2 ** 31 - 1;
 
@@ -35,12 +38,19 @@ function readPrefix(prefix = 'rate_limit:') {
   throw invalidOption(`prefix must be text of at most ${LONGEST_PREFIX} characters`);
 }
 
-/** @param {unknown} fallback */
-function readFallback(fallback = 'error') {
-  const word = typeof fallback === 'string' && fallback.trim().toLowerCase();
-  const known = FALLBACKS.find((name) => name === word);
+/**
+ * @template {string} Word
+ * @param {unknown} value
+ * @param {string} name
+ * @param {readonly Word[]} words The first is the default.
+ */
+function readWord(value, name, words) {
+  if (value === undefined) return words[0];
+  const word = typeof value === 'string' && value.trim().toLowerCase().replace(/[ _]/, '-');
+  const known = words.find((each) => each === word);
   if (known) return known;
-  throw invalidOption('fallback must be "error", "allow", "deny" or "memory"');
+  const quoted = words.map((each) => `"${each}"`);
+  throw invalidOption(`${name} must be ${quoted.slice(0, -1).join(', ')} or ${quoted.at(-1)}`);
 }
 
 /** @param {unknown} given */
@@ -59,7 +69,8 @@ function readOptions(given) {
     policy: new Policy(options),
     prefix: readPrefix(options.prefix),
     timeoutMs: wholeNumber(timeoutMs, 'timeoutMs', 1, LONGEST_TIMEOUT_MS),
-    fallback: readFallback(options.fallback),
+    fallback: readWord(options.fallback, 'fallback', FALLBACKS),
+    storage: readWord(options.storage, 'storage', STORAGES),
     onError: optionalFunction(options.onError, 'onError'),
     denyCache: flag(options.denyCache, 'denyCache', true),
   };

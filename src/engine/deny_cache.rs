@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use ahash::AHashMap;
 
-use crate::call::Demand;
-use crate::decision::Decision;
-use crate::key::Key;
+use crate::model::decision::Decision;
+use crate::model::key::Key;
+use crate::model::operation::Demand;
 
 /// The longest that a reset or a refund made elsewhere can go unnoticed.
 const TRUST: Duration = Duration::from_millis(100);
@@ -23,15 +23,20 @@ pub struct DenyCache {
     denials: AHashMap<Key, Denial>,
     cleared: Instant,
     swept: Instant,
+    /// How many of the prefix group's changes it has allowed for.
+    changes: u64,
 }
 
 impl DenyCache {
     pub fn new(now: Instant) -> Self {
-        Self { denials: AHashMap::new(), cleared: now, swept: now }
+        Self { denials: AHashMap::new(), cleared: now, swept: now, changes: 0 }
     }
 
     /// Answers only the very call that was denied: any other would have another `resetTime`.
     pub fn get(&self, key: &str, demand: &Demand, now: Instant) -> Option<Decision> {
+        if self.denials.is_empty() {
+            return None;
+        }
         let denial = self.denials.get(key)?;
         (now < denial.until && denial.demand == *demand).then(|| {
             let age = now.duration_since(denial.sent).as_millis() as u64;
@@ -55,14 +60,18 @@ impl DenyCache {
         }
     }
 
-    /// Forgets every denial, those still on their way from the store too.
-    pub fn clear(&mut self, now: Instant) {
-        self.denials.clear();
-        self.cleared = now;
+    /// A change that was made through this cache's own limiter concerns only its key.
+    pub fn note_own_change(&mut self, key: &str) {
+        self.changes += 1;
+        self.remove(key);
     }
 
-    pub fn sweep(&mut self, now: Instant) {
-        if now > self.swept + TRUST {
+    /// After another limiter's change it forgets every denial, those on their way here too.
+    pub fn refresh(&mut self, changes: u64, now: Instant) {
+        if std::mem::replace(&mut self.changes, changes) != changes {
+            self.denials.clear();
+            self.cleared = now;
+        } else if now > self.swept + TRUST {
             self.denials.retain(|_, denial| now < denial.until);
             self.swept = now;
         }

@@ -1,76 +1,88 @@
 //! What is answered when the store has failed.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 
 use smallvec::smallvec;
 
-use crate::call::{Action, Demand, Ticket};
-use crate::error::{Error, Result};
-use crate::policy::Policy;
-use crate::store::memory::{DEFAULT_BUDGET, MemoryStore, epoch_ms};
-use crate::store::{Answer, Step, Usage, Verdict};
+use super::limiter::Limiter;
+use crate::model::admission::LOWEST_REDIS_MEMBER;
+use crate::model::decision::{Usage, Verdict};
+use crate::model::error::{Code, Error, Result};
+use crate::model::operation::{Action, Operation};
+use crate::store::memory::Logs;
+use crate::store::memory::rules::{self, Question};
+use crate::store::{Answer, Verdicts};
 
 /// How soon a client that was turned away unchecked is told to come back.
 const RETRY_AFTER_MS: u64 = 1000;
-
-/// Above any store's tickets, and still exact as a JavaScript number.
-const FIRST_TICKET: Ticket = 1 << 52;
 
 pub enum Fallback {
     Error,
     Allow,
     Deny,
-    Memory(Box<MemoryStore>),
+    Memory(RefCell<Logs>),
 }
 
-impl Fallback {
-    pub fn memory(policy: Rc<Policy>) -> Self {
-        let store = MemoryStore::new(policy, DEFAULT_BUDGET, epoch_ms);
-        Self::Memory(Box::new(store.with_tickets_from(FIRST_TICKET)))
-    }
-
-    /// Whether the action concerns an admission that the fallback made.
-    pub fn owns(action: &Action) -> bool {
-        matches!(action, Action::Refund { ticket, .. } if *ticket >= FIRST_TICKET)
-    }
-
-    pub fn memory_store(&mut self) -> Option<&mut MemoryStore> {
-        match self {
-            Self::Memory(store) => Some(store),
-            _ => None,
-        }
-    }
-
-    pub fn answer(&mut self, policy: &Policy, step: &Step, error: Error) -> Result<Answer> {
-        let allow = match self {
-            _ if !error.code.is_outage() => return Err(error),
-            Self::Error => return Err(error),
-            Self::Allow => true,
-            Self::Deny => false,
-            Self::Memory(store) => match store.answer(step) {
-                Ok(answer) => return Ok(answer),
-                Err(_full) => false,
-            },
-        };
-        match &step.action {
-            Action::Take(demand) | Action::Peek(demand) => {
-                let verdict = blind_verdict(policy, demand, allow && !demand.never_fits(policy));
-                let verdicts = smallvec![verdict; step.tags.len()];
-                Ok(Answer::Verdicts { verdicts, first_ticket: FIRST_TICKET, shared: false })
-            }
-            Action::Refund { .. } => Ok(Answer::Refunded(false)),
-            // There is no answer to make up: the history is still there.
-            Action::Reset => Err(error),
-        }
+/// Whether the action concerns an admission that was made in this process.
+pub fn is_local(action: &Action) -> bool {
+    match action {
+        Action::Refund(refund) => refund.balance.admission.member < LOWEST_REDIS_MEMBER,
+        Action::Settle { member, .. } => *member < LOWEST_REDIS_MEMBER,
+        _ => false,
     }
 }
 
-/// As if the log were empty, or full.
-fn blind_verdict(policy: &Policy, demand: &Demand, allowed: bool) -> Verdict {
-    let at = epoch_ms();
-    let usage = demand.windows(policy).map(|window| Usage {
+/// Makes a change in the `"memory"` fallback's logs, if there are any.
+pub fn change(limiter: &Limiter, operation: &Operation, now: u64) -> Result<Answer> {
+    match &limiter.fallback {
+        Fallback::Memory(logs) => rules::change(&mut logs.borrow_mut(), operation, now),
+        _ => Ok(Answer::Changed(false)),
+    }
+}
+
+/// Each part follows its own limiter's fallback.
+pub fn answer(
+    limiters: &[Rc<Limiter>],
+    operation: &Operation,
+    error: Error,
+    now: u64,
+) -> Result<Answer> {
+    let limiter = &limiters[operation.parts[0].limiter];
+    match (&operation.action, &limiter.fallback) {
+        _ if !error.code.is_outage() => Err(error),
+        (Action::Decide(verb), _) => rules::decide(operation, *verb, now, |question| {
+            answer_part(&limiters[question.part.limiter], question, &error, now)
+        }),
+        (_, Fallback::Error) => Err(error),
+        (Action::Refund(_), _) => Ok(Answer::Changed(false)),
+        (Action::Reset, Fallback::Memory(_)) => change(limiter, operation, now),
+        // There is no answer to make up: the store has not taken the change.
+        _ => Err(error),
+    }
+}
+
+fn answer_part(
+    limiter: &Limiter,
+    question: Question<'_>,
+    error: &Error,
+    now: u64,
+) -> Result<Verdicts> {
+    let (demand, calls) = (&question.part.demand, question.calls);
+    let allowed = match &limiter.fallback {
+        Fallback::Error => return Err(error.clone()),
+        Fallback::Allow => !demand.never_fits(&limiter.policy),
+        Fallback::Deny => false,
+        Fallback::Memory(logs) => match rules::answer(&mut logs.borrow_mut(), question, now) {
+            Err(error) if error.code == Code::StoreFull => false,
+            answer => return answer,
+        },
+    };
+    // As if the log were empty, or full.
+    let usage = demand.windows(&limiter.policy).map(|window| Usage {
         used: if allowed { 0 } else { window.limit },
-        room_at: at + window.length.min(RETRY_AFTER_MS),
+        room_at: if allowed { now } else { now + window.length.min(RETRY_AFTER_MS) },
     });
-    Verdict { calls: 1, allowed, at, blocked_until: 0, usage: usage.collect() }
+    let verdict = Verdict { calls: 1, allowed, at: now, blocked_until: 0, usage: usage.collect() };
+    Ok(smallvec![verdict; calls])
 }

@@ -1,32 +1,42 @@
-//! The one engine over every store: it orders calls, batches them and settles them.
+//! The one engine over every store: it orders calls, batches them and concludes them.
 
+mod answers;
+mod backlog;
 mod deny_cache;
 mod fallback;
-mod lines;
-mod outbox;
-mod sharing;
+pub mod key_queues;
+mod limiter;
+mod outcomes;
+mod prefix_group;
 
 use std::rc::Rc;
 use std::time::Instant;
 
 use smallvec::smallvec;
 
+use self::answers::Answers;
 use self::deny_cache::DenyCache;
 pub use self::fallback::Fallback;
-use self::lines::Lines;
-use self::outbox::Outbox;
-pub use self::outbox::{Counters, Outcome};
-pub use self::sharing::Sharing;
-use crate::call::{Action, Tag};
-use crate::error::{Code, Error, Result};
-use crate::policy::Policy;
-use crate::store::{Answer, Notice, Report, State, Step, Store};
+use self::key_queues::{Choice, KeyQueues};
+pub use self::limiter::Limiter;
+pub use self::outcomes::{Counters, Outcome};
+pub use self::prefix_group::PrefixGroup;
+use crate::model::error::{Code, Error};
+use crate::model::operation::{Action, CallId, Demand, Operation, Part, Parts, Verb};
+use crate::runtime::clock::Clock;
+use crate::store::{Answer, Finished, Node, Notice, State, Store, Work};
 
 pub const MOST_PENDING_CALLS: usize = 1_000_000;
 
+/// Redis serves nobody else while a script runs.
+const MOST_WORK_IN_A_BATCH: Work = 2500;
+/// Where other limiters have taken a node's room, each may still send this much. So none waits on
+/// another's timeout.
+const LEAST_WORK_IN_A_BATCH: Work = 400;
+
 /// Why the engine is being run.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Occasion {
+pub enum FlushReason {
     /// More calls are about to follow, and will bring another run. Only full batches leave.
     MidBurst,
     EndOfBurst,
@@ -34,171 +44,220 @@ pub enum Occasion {
     HostTurned,
 }
 
+/// Serves one limiter, or several whose keys are decided together.
 pub struct Engine {
-    policy: Rc<Policy>,
     store: Box<dyn Store>,
-    sharing: Sharing,
-    fallback: Fallback,
-    deny_cache: Option<DenyCache>,
-    lines: Lines,
-    outbox: Outbox,
-    notices: Vec<Notice>,
-    reports: Vec<Report>,
+    is_in_memory: bool,
+    queues: KeyQueues,
+    answers: Answers,
+    finished: Vec<Finished>,
+    probes_out: usize,
+    /// Whether the backlog may have keys whose node is back.
+    replay_is_due: bool,
     queue_full: Error,
     now: Instant,
 }
 
+pub struct Settings {
+    pub limiters: Vec<Rc<Limiter>>,
+    pub clock: Rc<dyn Clock>,
+    pub is_in_memory: bool,
+    pub caches_denials: bool,
+}
+
 impl Engine {
-    pub fn new(
-        policy: Rc<Policy>,
-        store: Box<dyn Store>,
-        sharing: Sharing,
-        fallback: Fallback,
-        cache_denials: bool,
-    ) -> Self {
-        let now = Instant::now();
+    pub fn new(store: Box<dyn Store>, settings: Settings) -> Self {
+        let Settings { limiters, clock, is_in_memory, caches_denials } = settings;
+        let now = clock.now();
+        let deny_cache = (caches_denials && limiters.len() == 1).then(|| DenyCache::new(now));
+        let (backlog, outcomes, notices) = Default::default();
         let summary = format!("{MOST_PENDING_CALLS} calls are already waiting for the store");
         Self {
-            policy,
             store,
-            sharing,
-            fallback,
-            deny_cache: cache_denials.then(|| DenyCache::new(now)),
-            lines: Lines::default(),
-            outbox: Outbox::default(),
-            notices: Vec::new(),
-            reports: Vec::new(),
+            is_in_memory,
+            queues: KeyQueues::default(),
+            answers: Answers { limiters, clock, deny_cache, backlog, outcomes, notices },
+            finished: Vec::new(),
+            probes_out: 0,
+            replay_is_due: false,
             queue_full: Error::new(Code::QueueFull, summary),
             now,
         }
     }
 
     /// Takes the calls that `gather` submits, and gets as far with all calls as the store allows.
-    pub fn pump(&mut self, occasion: Occasion, gather: impl FnOnce(&mut Intake<'_>)) {
-        self.now = Instant::now();
-        let relieved = self.sharing.take_news_of_relief();
-        match &mut self.deny_cache {
-            Some(cache) if relieved => cache.clear(self.now),
-            Some(cache) => cache.sweep(self.now),
-            None => {}
+    pub fn run(&mut self, reason: FlushReason, gather: impl FnOnce(&mut Self)) {
+        let Answers { limiters, clock, deny_cache, .. } = &mut self.answers;
+        self.now = clock.now();
+        deny_cache
+            .iter_mut()
+            .for_each(|cache| cache.refresh(limiters[0].group.changes(), self.now));
+        for limiter in limiters {
+            if let Fallback::Memory(logs) = &limiter.fallback {
+                logs.borrow_mut().tidy(clock.epoch_ms(), false);
+            }
         }
-        if let Some(memory) = self.fallback.memory_store() {
-            memory.tidy();
-        }
-        gather(&mut Intake(self));
-        if occasion == Occasion::HostTurned {
+        gather(self);
+        if reason == FlushReason::HostTurned {
             self.store.host_turned();
         }
         loop {
-            self.dispatch(occasion);
-            self.store.poll(&mut self.reports, &mut self.notices);
-            if self.reports.is_empty() {
+            self.dispatch(reason == FlushReason::MidBurst);
+            let notices = &mut self.answers.notices;
+            let known = notices.len();
+            self.store.poll(&mut self.finished, notices);
+            self.replay_is_due |=
+                notices[known..].iter().any(|new| matches!(new, Notice::Up { .. }));
+            if !(self.conclude_finished() | self.replay_backlog()) {
                 return;
             }
-            let mut reports = std::mem::take(&mut self.reports);
-            reports.drain(..).for_each(|report| self.settle(report));
-            self.reports = reports;
         }
     }
 
-    pub fn next_outcome(&mut self) -> Option<(Tag, Outcome)> {
-        self.outbox.pop()
+    /// As `submit`, for the usual call: a take on the only limiter's key. It spares allocating.
+    pub fn submit_take(&mut self, call: CallId, key: &str, demand: Demand) {
+        // A call with others ahead of it may be behind a reset, so it must take its turn.
+        if let Some(cache) = &self.answers.deny_cache
+            && let Some(denial) = cache.get(key, &demand, self.now)
+            && !self.queues.has(key)
+        {
+            self.answers.outcomes.push_cached(call, denial);
+        } else if self.pending() >= MOST_PENDING_CALLS
+            || !self.queues.extend_run(key, &demand, call)
+        {
+            let parts = smallvec![Part { limiter: 0, key: key.into(), demand }];
+            self.submit(call, Action::Decide(Verb::Take), parts);
+        }
     }
 
-    pub fn take_notices(&mut self) -> Vec<Notice> {
-        std::mem::take(&mut self.notices)
+    /// Only inside `run`, and in call order.
+    pub fn submit(&mut self, call: CallId, action: Action, parts: Parts) {
+        let operation = Operation::new(action, parts, Some(call));
+        if !self.answers.backlog.is_empty() {
+            operation.keys().for_each(|key| _ = self.replay(key));
+        }
+        let keys = || operation.keys();
+        let answer = if self.pending() >= MOST_PENDING_CALLS {
+            Err(self.queue_full.clone())
+        } else if matches!(operation.action, Action::Probe) {
+            self.probes_out += 1;
+            return self.store.send(&Node::default(), vec![operation], smallvec![]);
+        } else if fallback::is_local(&operation.action) && !self.is_in_memory {
+            let Answers { limiters, clock, .. } = &self.answers;
+            fallback::change(&limiters[operation.parts[0].limiter], &operation, clock.epoch_ms())
+        } else if keys()
+            .enumerate()
+            .any(|(index, key)| keys().take(index).any(|other| other == key))
+        {
+            Ok(Answer::Apart { lasting: true })
+        } else if let Some(error) = self.store.outage(operation.key())
+            && !keys().any(|key| self.queues.has(key))
+        {
+            Err(error)
+        } else if matches!(&operation.action, Action::Refund(refund) if refund.units == 0) {
+            Ok(Answer::Changed(true))
+        } else {
+            let node = self.store.node_of(operation.key());
+            return self.queues.push(operation, node);
+        };
+        self.answers.conclude(&operation, answer, self.now);
     }
 
-    pub fn has_notices(&self) -> bool {
-        !self.notices.is_empty()
+    pub fn next_outcome(&mut self) -> Option<(CallId, Outcome)> {
+        self.answers.outcomes.pop()
+    }
+
+    pub fn notices(&mut self) -> &mut Vec<Notice> {
+        &mut self.answers.notices
     }
 
     pub fn pending(&self) -> usize {
-        self.lines.calls()
+        self.queues.calls() + self.probes_out
+    }
+
+    pub fn has_backlog(&self) -> bool {
+        !self.answers.backlog.is_empty() || self.queues.has_replays()
     }
 
     pub fn counters(&self) -> Counters {
-        self.outbox.counters
+        self.answers.outcomes.counters
     }
 
     pub fn state(&self) -> State {
         self.store.state()
     }
 
-    fn submit(&mut self, tag: Tag, key: &str, action: Action) {
-        // A call with others ahead of it may be behind a reset, so it must take its turn.
-        if let (Action::Take(demand), Some(cache)) = (&action, &self.deny_cache)
-            && let Some(denial) = cache.get(key, demand, self.now)
-            && !self.lines.has(key)
-        {
-            return self.outbox.push_cached(tag, denial);
-        }
-        let step = |action| Step { key: key.into(), action, tags: smallvec![tag] };
-        if Fallback::owns(&action) {
-            let step = step(action);
-            let memory = self.fallback.memory_store();
-            let answer = memory.map_or(Ok(Answer::Refunded(false)), |memory| memory.answer(&step));
-            self.outbox.push_step(&self.policy, &step, answer, true);
-        } else if let Some(error) = self.store.outage(key) {
-            self.settle_step(&step(action), Err(error), self.now);
-        } else if self.lines.calls() >= MOST_PENDING_CALLS {
-            self.settle_step(&step(action), Err(self.queue_full.clone()), self.now);
-        } else {
-            self.lines.push(key, action, tag);
-        }
+    pub fn check(&self, if_idle: bool) {
+        self.store.check(if_idle);
     }
 
-    fn dispatch(&mut self, occasion: Occasion) {
-        let mut answer_from_cache = |step: &Step| {
-            let (Action::Take(demand), Some(cache)) = (&step.action, &self.deny_cache) else {
-                return false;
-            };
-            let Some(denial) = cache.get(&step.key, demand, self.now) else { return false };
-            step.tags.iter().for_each(|tag| self.outbox.push_cached(*tag, denial.clone()));
-            true
-        };
-        while (occasion != Occasion::MidBurst || self.lines.can_fill_batch())
-            && let Some(batch) = self.lines.next_batch(&mut answer_from_cache)
-        {
-            self.store.send(batch, self.sharing.retention());
-        }
-    }
-
-    fn settle(&mut self, Report { step, answer, sent }: Report) {
-        self.settle_step(&step, answer, sent);
-        self.lines.finish(step);
-    }
-
-    fn settle_step(&mut self, step: &Step, answer: Result<Answer>, sent: Instant) {
-        let degraded = answer.is_err();
-        let answer = answer.or_else(|error| self.fallback.answer(&self.policy, step, error));
-        self.outbox.push_step(&self.policy, step, answer, degraded);
-
-        if matches!(step.action, Action::Reset | Action::Refund { .. }) {
-            self.sharing.announce_relief();
-        }
-        // The next outage must not bring back what was reset.
-        if let (Action::Reset, false, Some(memory)) =
-            (&step.action, degraded, self.fallback.memory_store())
-        {
-            let _ = memory.answer(step);
-        }
-        let Some(cache) = &mut self.deny_cache else { return };
-        match (&step.action, self.outbox.last()) {
-            (Action::Peek(_), _) => {}
-            (Action::Take(demand), Some(Outcome::Decided(last))) if !last.allowed && !degraded => {
-                cache.insert(&step.key, demand, last, sent);
+    fn dispatch(&mut self, only_full: bool) {
+        let Self { store, queues, answers, now, .. } = self;
+        for lane in 0..queues.lane_count() {
+            while let Some((node, is_busy)) = queues.ready_lane(lane, only_full) {
+                let most_work = match store.has_room(&node) {
+                    true => MOST_WORK_IN_A_BATCH,
+                    false if is_busy => break,
+                    false => LEAST_WORK_IN_A_BATCH,
+                };
+                let batch = queues.next_batch(lane, most_work, |operation, is_first| {
+                    let behind_backlog =
+                        || operation.keys().find_map(|key| answers.backlog.error_for(key));
+                    match store.outage(operation.key()).or_else(behind_backlog) {
+                        Some(_) if !is_first => return Choice::Hold,
+                        Some(error) => answers.conclude(operation, Err(error), *now),
+                        None if is_first && answers.answer_from_cache(operation, *now) => {}
+                        None => return Choice::Send(store.work_of(operation)),
+                    }
+                    Choice::Answered
+                });
+                if !batch.is_empty() {
+                    let retentions = answers.limiters.iter().map(|each| each.group.retention());
+                    store.send(&node, batch, retentions.collect());
+                }
             }
-            _ => cache.remove(&step.key),
+        }
+        // Answering an operation here can make one ready in an earlier lane.
+        if (0..queues.lane_count())
+            .any(|lane| matches!(queues.ready_lane(lane, only_full), Some((_, false))))
+        {
+            self.dispatch(only_full);
         }
     }
-}
 
-/// Where calls are handed in, in call order.
-pub struct Intake<'a>(&'a mut Engine);
+    /// Returns whether there were any.
+    fn conclude_finished(&mut self) -> bool {
+        let any = !self.finished.is_empty();
+        for Finished { operation, answer, sent } in self.finished.drain(..) {
+            self.answers.conclude(&operation, answer, sent);
+            match operation.action {
+                Action::Probe => self.probes_out -= 1,
+                _ => self.queues.finish(operation),
+            }
+        }
+        any
+    }
 
-impl Intake<'_> {
-    pub fn submit(&mut self, tag: Tag, key: &str, action: Action) {
-        self.0.submit(tag, key, action);
+    /// Returns whether it queued anything.
+    fn replay_backlog(&mut self) -> bool {
+        if !std::mem::take(&mut self.replay_is_due) {
+            return false;
+        }
+        self.answers.backlog.keys().iter().fold(false, |any, key| self.replay(key) | any)
+    }
+
+    /// Queues a key's backlog if its node is back. Returns whether it did.
+    fn replay(&mut self, key: &str) -> bool {
+        if self.answers.backlog.error_for(key).is_none() || self.store.outage(key).is_some() {
+            return false;
+        }
+        if self.queues.has(key) {
+            self.replay_is_due = true;
+            return false;
+        }
+        for operation in self.answers.backlog.take(key) {
+            self.queues.push(operation, self.store.node_of(key));
+        }
+        true
     }
 }

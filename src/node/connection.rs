@@ -9,12 +9,12 @@ use napi_derive::napi;
 use sha2::{Digest, Sha256};
 
 use super::credentials::CredentialsConfig;
-use crate::error::Result;
+use crate::model::error::Result;
+use crate::runtime::executor::Spawner;
 use crate::store::redis::transport::Transport;
 use crate::store::redis::transport::network::tls::{Tls, TlsOptions};
 use crate::store::redis::transport::network::url::Target;
 use crate::store::redis::transport::network::{Network, Watcher};
-use crate::tasks::Spawner;
 
 /// What `readConnection` returns.
 #[napi(object, object_to_js = false)]

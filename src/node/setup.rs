@@ -1,21 +1,25 @@
-//! Builds an engine from options that JavaScript has checked.
+//! Builds limiters and their engines from options that JavaScript has checked.
 
+use std::cell::RefCell;
 use std::rc::Rc;
-use std::task::Waker;
 use std::time::Duration;
 
+use napi::Env;
 use napi_derive::napi;
 
+use super::client::NativeClient;
 use super::connection::{Connection, ConnectionConfig};
-use crate::engine::{Engine, Fallback, Sharing};
-use crate::error::Result;
-use crate::policy::{Policy, Window};
+use super::host::Host;
+use crate::engine::{self, Engine, Fallback, Limiter, PrefixGroup};
+use crate::model::error::Result;
+use crate::model::key::KeyBuilder;
+use crate::model::policy::{Policy, Storage, Window};
+use crate::runtime::executor::OwnerId;
 use crate::store::Store;
-use crate::store::memory::{DEFAULT_BUDGET, MemoryStore, epoch_ms};
-use crate::store::redis::transport::network::Watcher;
-use crate::store::redis::transport::network::url::Target;
+use crate::store::memory::{DEFAULT_BUDGET, Logs, MemoryStore};
+use crate::store::redis::delivery::Server;
 use crate::store::redis::transport::relay::Relay;
-use crate::store::redis::{RedisStore, Settings};
+use crate::store::redis::{self, Keyspace, RedisStore};
 
 #[napi(object, object_to_js = false)]
 pub struct Config {
@@ -25,12 +29,11 @@ pub struct Config {
     pub timeout_ms: i64,
     #[napi(ts_type = "'error' | 'allow' | 'deny' | 'memory'")]
     pub fallback: String,
+    #[napi(ts_type = "'sorted-set' | 'compact'")]
+    pub storage: String,
     pub deny_cache: bool,
-    /// False in runtimes that only pose as Node.
-    pub has_libuv: bool,
-    /// With neither this nor `client`, the store is in memory.
+    /// With neither this nor a client, the store is in memory.
     pub connection: Option<ConnectionConfig>,
-    pub client: Option<ClientConfig>,
 }
 
 #[napi(object, object_to_js = false)]
@@ -39,65 +42,116 @@ pub struct WindowConfig {
     pub limit: i64,
 }
 
-#[napi(object, object_to_js = false)]
-pub struct ClientConfig {
-    pub key_prefix: String,
-    pub is_cluster: bool,
-    /// Where the client connects, as a `redisUrl`. Failing that, any name for the client itself.
-    pub address: String,
+#[derive(Clone)]
+enum Place {
+    Memory(Rc<RefCell<Logs>>),
+    /// With the relay, if it is a user's client.
+    Redis(Rc<Server>, Option<Rc<Relay>>),
 }
 
-pub struct Assembly {
-    pub engine: Engine,
-    pub relay: Option<Rc<Relay>>,
-    pub shares_log: bool,
+/// One limiter: all that an engine for it, or for a combination with it, is made from.
+#[derive(Clone)]
+pub struct Setup {
+    pub limiter: Rc<Limiter>,
+    pub keyspace: Keyspace,
     pub ignored_parameters: Vec<String>,
+    place: Place,
+    timeout: Duration,
+    deny_cache: bool,
 }
 
-/// `prefix` is what keys start with, colon included.
-pub fn assemble(
-    env: &napi::Env,
-    config: Config,
-    prefix: &str,
-    host: Waker,
-    watcher: Option<Rc<dyn Watcher>>,
-) -> Result<Assembly> {
-    let window = |window: &WindowConfig| Window {
-        length: window.length_ms as u64,
-        limit: window.limit as u64,
-    };
-    let windows = config.windows.iter().map(window).collect();
-    let policy = Rc::new(Policy { windows, block_duration: config.block_ms as u64 });
-    let timeout = Duration::from_millis(config.timeout_ms as u64);
-    let settings = Settings { policy: policy.clone(), timeout, spare_key: prefix, host };
+impl Setup {
+    pub fn new(
+        env: &Env,
+        host: &Host,
+        config: Config,
+        client: Option<&NativeClient>,
+    ) -> Result<Self> {
+        let window = |window: &WindowConfig| Window {
+            length: window.length_ms as u64,
+            limit: window.limit as u64,
+        };
+        let windows = config.windows.iter().map(window).collect();
+        let policy = Rc::new(Policy { windows, block_duration: config.block_ms as u64 });
+        let prefix = KeyBuilder::new(&config.prefix).prefix().to_owned();
+        let new_logs = || RefCell::new(Logs::new(policy.clone(), DEFAULT_BUDGET));
 
-    let (mut relay, mut ignored_parameters) = (None, Vec::new());
-    let (store, shared_name): (Box<dyn Store>, _) = if let Some(client) = config.client {
-        let server =
-            Target::parse(&client.address).map_or(client.address, |target| target.identity());
-        let name = format!("{server} {}{prefix}", client.key_prefix);
-        let transport = relay.insert(Relay::new(client.key_prefix, client.is_cluster)).clone();
-        (Box::new(RedisStore::new(settings, |_| Ok(transport))?), Some(name))
-    } else if let Some(connection) = config.connection {
-        let connection = Connection::parse(env, connection)?;
-        ignored_parameters = connection.ignored_parameters();
-        let name = format!("{} {prefix}", connection.identity());
-        let store = RedisStore::new(settings, |spawner| connection.open(watcher, spawner))?;
-        (Box::new(store.warm_up()), Some(name))
-    } else {
-        (Box::new(MemoryStore::new(policy.clone(), DEFAULT_BUDGET, epoch_ms)), None)
-    };
+        let mut ignored_parameters = Vec::new();
+        let (place, group) =
+            if let Some(NativeClient { server, relay, identity, key_prefix }) = client {
+                let place = Place::Redis(server.clone(), Some(relay.clone()));
+                (place, Some((identity.clone(), format!("{key_prefix}{prefix}"))))
+            } else if let Some(connection) = config.connection {
+                let connection = Connection::parse(env, connection)?;
+                let identity = connection.identity();
+                ignored_parameters = connection.ignored_parameters();
+                let place = Place::Redis(host.server_for(connection)?, None);
+                (place, Some((identity, prefix.clone())))
+            } else {
+                (Place::Memory(Rc::new(new_logs())), None)
+            };
 
-    let fallback = match config.fallback.as_str() {
-        "allow" => Fallback::Allow,
-        "deny" => Fallback::Deny,
-        "memory" => Fallback::memory(policy.clone()),
-        _ => Fallback::Error,
+        let fallback = match config.fallback.as_str() {
+            "allow" => Fallback::Allow,
+            "deny" => Fallback::Deny,
+            "memory" => Fallback::Memory(new_logs()),
+            _ => Fallback::Error,
+        };
+        let group = PrefixGroup::join(group, &policy);
+        let storage =
+            if config.storage == "compact" { Storage::Compact } else { Storage::SortedSet };
+        Ok(Self {
+            limiter: Rc::new(Limiter { policy: policy.clone(), fallback, group }),
+            keyspace: Keyspace { policy, storage, prefix: prefix.into() },
+            ignored_parameters,
+            place,
+            timeout: Duration::from_millis(config.timeout_ms as u64),
+            deny_cache: config.deny_cache,
+        })
+    }
+
+    pub fn relay(&self) -> Option<Rc<Relay>> {
+        match &self.place {
+            Place::Redis(_, relay) => relay.clone(),
+            Place::Memory(_) => None,
+        }
+    }
+
+    /// Whether one connection can decide for both. Two logins may not have each other's rights.
+    pub fn has_store_of(&self, other: &Self) -> bool {
+        match (&self.place, &other.place) {
+            (Place::Memory(_), Place::Memory(_)) => true,
+            (Place::Redis(a, ..), Place::Redis(b, ..)) => Rc::ptr_eq(a, b),
+            _ => false,
+        }
+    }
+}
+
+/// The limiters must have one store. The shortest of their timeouts applies.
+pub fn engine_for(host: &Host, owner: OwnerId, setups: &[Setup]) -> Result<Engine> {
+    let store: Box<dyn Store> = match &setups[0].place {
+        Place::Redis(server, ..) => Box::new(RedisStore::new(redis::Settings {
+            server: server.clone(),
+            keyspaces: setups.iter().map(|setup| setup.keyspace.clone()).collect(),
+            timeout: setups.iter().map(|setup| setup.timeout).min().unwrap_or_default(),
+            executor: host.executor.clone(),
+            owner,
+        })?),
+        Place::Memory(_) => {
+            let logs = setups.iter().filter_map(|setup| match &setup.place {
+                Place::Memory(logs) => Some(logs.clone()),
+                Place::Redis(..) => None,
+            });
+            Box::new(MemoryStore::new(logs.collect(), host.clock.clone()))
+        }
     };
-    // The memory store answers as fast as the cache would.
-    let cache_denials = config.deny_cache && shared_name.is_some();
-    let sharing = Sharing::join(shared_name, &policy);
-    let shares_log = sharing.clashes;
-    let engine = Engine::new(policy, store, sharing, fallback, cache_denials);
-    Ok(Assembly { engine, relay, shares_log, ignored_parameters })
+    let is_in_memory = matches!(setups[0].place, Place::Memory(_));
+    let settings = engine::Settings {
+        limiters: setups.iter().map(|setup| setup.limiter.clone()).collect(),
+        clock: host.clock.clone(),
+        is_in_memory,
+        // The memory store answers as fast as the cache would.
+        caches_denials: setups[0].deny_cache && !is_in_memory,
+    };
+    Ok(Engine::new(store, settings))
 }

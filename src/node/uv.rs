@@ -1,7 +1,7 @@
 //! Lets Node's own event loop watch a socket.
 //!
 //! A reply then wakes the JavaScript thread directly. By way of the I/O thread, it would take a
-//! second wake-up, which is about a third of a lone call's time.
+//! second wake-up, which docs/architecture.md has the cost of.
 
 use std::cell::{Cell, RefCell};
 use std::ffi::{c_int, c_void};
@@ -15,10 +15,11 @@ use std::task::{Context, Poll, Waker};
 
 use libloading::os::unix::Library;
 use napi::Env;
+use send_wrapper::SendWrapper;
 use socket2::Socket;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::wake::Doorbell;
+use super::js_waker::JsWaker;
 use crate::store::redis::transport::network::{Stream, Watcher};
 
 const UV_POLL: c_int = 8;
@@ -55,20 +56,20 @@ static LIBUV: LazyLock<Option<Libuv>> = LazyLock::new(|| {
 pub struct EventLoop {
     uv: &'static Libuv,
     raw: *mut c_void,
-    doorbell: Weak<Doorbell>,
+    js_waker: Weak<JsWaker>,
 }
 
 impl EventLoop {
     /// `None` in a host that has no libuv.
-    pub fn of(env: &Env, doorbell: Weak<Doorbell>) -> Option<Self> {
-        Some(Self { uv: LIBUV.as_ref()?, raw: env.get_uv_event_loop().ok()?.cast(), doorbell })
+    pub fn of(env: &Env, js_waker: Weak<JsWaker>) -> Option<Self> {
+        Some(Self { uv: LIBUV.as_ref()?, raw: env.get_uv_event_loop().ok()?.cast(), js_waker })
     }
 }
 
 impl Watcher for EventLoop {
     fn watch(&self, socket: Socket) -> io::Result<Box<dyn Stream>> {
         let watch = Watch::start(self, &socket)?;
-        Ok(Box::new(WatchedSocket { watch, socket }))
+        Ok(Box::new(WatchedSocket { watch: SendWrapper::new(watch), socket }))
     }
 }
 
@@ -89,7 +90,7 @@ struct State {
     unused_reports: Cell<u8>,
     /// One task drives both directions.
     waker: RefCell<Waker>,
-    doorbell: Weak<Doorbell>,
+    js_waker: Weak<JsWaker>,
 }
 
 impl State {
@@ -120,9 +121,9 @@ extern "C" fn on_ready(handle: Handle, status: c_int, events: c_int) {
     } else {
         state.interest.get() & !(events & WRITABLE)
     });
-    if let Some(doorbell) = state.doorbell.upgrade() {
+    if let Some(js_waker) = state.js_waker.upgrade() {
         let task = state.waker.borrow().clone();
-        doorbell.ring_now(task);
+        js_waker.wake_now(task);
     }
 }
 
@@ -133,12 +134,9 @@ extern "C" fn on_closed(handle: Handle) {
 
 struct Watch(NonNull<State>);
 
-// SAFETY: the redis crate asks for `Send`, but `Tasks` keeps every future on the thread that made it.
-unsafe impl Send for Watch {}
-
 impl Watch {
     fn start(
-        &EventLoop { uv, raw, ref doorbell }: &EventLoop,
+        &EventLoop { uv, raw, ref js_waker }: &EventLoop,
         socket: &Socket,
     ) -> io::Result<Self> {
         let handle = Box::into_raw(Box::new(PollHandle { state: null_mut(), opaque: [0; 504] }));
@@ -158,7 +156,7 @@ impl Watch {
                 readable: Cell::new(false),
                 unused_reports: Cell::new(0),
                 waker: RefCell::new(Waker::noop().clone()),
-                doorbell: doorbell.clone(),
+                js_waker: js_waker.clone(),
             }));
             let state = NonNull::from(state);
             (*handle).state = state.as_ptr();
@@ -182,7 +180,8 @@ impl Drop for Watch {
 
 /// The watch comes first so that it ends before the socket closes.
 struct WatchedSocket {
-    watch: Watch,
+    /// The redis crate asks for `Send`. This checks that no other thread ever uses it.
+    watch: SendWrapper<Watch>,
     socket: Socket,
 }
 

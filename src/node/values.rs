@@ -6,17 +6,17 @@ use napi::{JsValue, ValueType};
 use napi_derive::napi;
 use redis::Value;
 
-use crate::error::Error;
+use crate::model::error::Error;
 use crate::store::Notice;
 
 #[napi(object, object_from_js = false)]
-pub struct Problem {
+pub struct ErrorObject {
     pub code: &'static str,
     pub summary: String,
     pub cause: Option<String>,
 }
 
-impl From<Error> for Problem {
+impl From<Error> for ErrorObject {
     fn from(error: Error) -> Self {
         let cause = error.cause.as_deref().map(str::to_owned);
         Self { code: error.code.as_str(), summary: error.summary.to_string(), cause }
@@ -25,21 +25,23 @@ impl From<Error> for Problem {
 
 #[napi(object, object_from_js = false)]
 #[derive(Default)]
-pub struct News {
-    pub failure: Option<Problem>,
+pub struct NoticeObject {
+    pub failure: Option<ErrorObject>,
     /// Whether the failure starts an outage.
     pub fresh: bool,
     pub recovered: bool,
     pub eviction_policy: Option<String>,
+    pub backlog_dropped: bool,
 }
 
-impl From<Notice> for News {
+impl From<Notice> for NoticeObject {
     fn from(notice: Notice) -> Self {
         match notice {
             Notice::Down { error, fresh } => {
                 Self { failure: Some(error.into()), fresh, ..Self::default() }
             }
-            Notice::Up => Self { recovered: true, ..Self::default() },
+            Notice::Up { all } => Self { recovered: all, ..Self::default() },
+            Notice::BacklogDropped => Self { backlog_dropped: true, ..Self::default() },
             Notice::Evicts { policy } => Self { eviction_policy: Some(policy), ..Self::default() },
         }
     }

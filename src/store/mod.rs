@@ -3,67 +3,55 @@
 pub mod memory;
 pub mod redis;
 
+use std::rc::Rc;
 use std::time::Instant;
 
 use smallvec::SmallVec;
 
-use crate::call::{Action, Tag, Ticket};
-use crate::error::{Error, Result};
-use crate::key::Key;
+use crate::model::admission::Member;
+use crate::model::decision::Verdict;
+use crate::model::error::{Error, Result};
+use crate::model::operation::Operation;
 
-/// Each call is two of `ZADD`'s arguments, and some servers' Lua can't unpack over 1,000.
-pub const MOST_CALLS_IN_A_STEP: usize = 256;
+/// A cluster node's `host:port`. Empty where there is one server, or the node isn't known.
+pub type Node = Rc<str>;
 
-/// One call, or a run of identical takes on one key.
-#[derive(Debug)]
-pub struct Step {
-    pub key: Key,
-    pub action: Action,
-    pub tags: SmallVec<[Tag; 4]>,
-}
+/// A guess at the microseconds for which something keeps the store busy.
+pub type Work = u32;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Usage {
-    /// Units in the window before the verdict's calls.
-    pub used: u64,
-    /// The first moment at which the window has room for the call.
-    pub room_at: u64,
-}
+/// For each of the engine's limiters, how many milliseconds admissions must be kept.
+pub type Retentions = SmallVec<[u64; 4]>;
 
-/// What a store decided about some of a step's calls.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Verdict {
-    pub calls: usize,
-    pub allowed: bool,
-    pub at: u64,
-    /// 0 unless a block is in force.
-    pub blocked_until: u64,
-    /// One for each window.
-    pub usage: SmallVec<[Usage; 1]>,
-}
+pub type Verdicts = SmallVec<[Verdict; 1]>;
 
+/// What a store says to an operation.
 #[derive(Debug)]
 pub enum Answer {
-    /// The verdicts cover the step's calls in order, and the calls' tickets count up from the first.
-    /// If `shared`, a verdict's calls are one admission, under its first call's ticket.
+    /// With one part, the verdicts cover the calls in order. With more, each part has one.
     Verdicts {
-        verdicts: SmallVec<[Verdict; 1]>,
-        first_ticket: Ticket,
+        verdicts: Verdicts,
+        /// The calls' members count up from this.
+        member: Member,
+        /// Whether a verdict's calls are one admission, under its first call's member.
         shared: bool,
+        /// The store's time, in microseconds.
+        seen: u64,
     },
-    /// False if the admission had expired, or was gone.
-    Refunded(bool),
-    Done,
+    /// Whether there was something to change.
+    Changed(bool),
+    /// The keys can't be decided in one step: for now, or (`lasting`) ever. Nothing was charged.
+    Apart { lasting: bool },
 }
 
-pub struct Report {
-    pub step: Step,
+/// An operation that the store is done with.
+pub struct Finished {
+    pub operation: Operation,
     pub answer: Result<Answer>,
     /// No later than when the store decided.
     pub sent: Instant,
 }
 
-/// News for the limiter's owner.
+/// Something for the limiter's owner to know.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Notice {
     /// The store failed. It is not `fresh` if it has decided nothing since it last did.
@@ -71,10 +59,15 @@ pub enum Notice {
         error: Error,
         fresh: bool,
     },
-    Up,
+    /// A node is back, and with `all` it was the last one that was down.
+    Up {
+        all: bool,
+    },
     Evicts {
         policy: String,
     },
+    /// Resets or refunds that resolved during an outage will not be made.
+    BacklogDropped,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,13 +77,27 @@ pub enum State {
     Down,
 }
 
+/// The defaults suit a store that answers at once.
 pub trait Store {
-    /// Starts on a batch, in which steps on one key are adjacent and in call order. Admissions
-    /// must be kept for `retention` milliseconds.
-    fn send(&mut self, steps: Vec<Step>, retention: u64);
+    /// Starts on a batch for a node. Operations that share a key are in call order.
+    fn send(&mut self, node: &Node, batch: Vec<Operation>, retentions: Retentions);
 
-    /// Makes what progress it can. Every step is reported once, and a key's steps in order.
-    fn poll(&mut self, reports: &mut Vec<Report>, notices: &mut Vec<Notice>);
+    /// Makes what progress it can. Every operation is finished once.
+    fn poll(&mut self, finished: &mut Vec<Finished>, notices: &mut Vec<Notice>);
+
+    /// `None` where all keys are in one place.
+    fn node_of(&self, _key: &str) -> Option<Node> {
+        None
+    }
+
+    fn work_of(&self, _operation: &Operation) -> Work {
+        1
+    }
+
+    /// Whether the node may be sent more.
+    fn has_room(&self, _node: &Node) -> bool {
+        true
+    }
 
     /// Told each time that the host's event loop gets round to us.
     fn host_turned(&mut self) {}
@@ -103,4 +110,7 @@ pub trait Store {
     fn state(&self) -> State {
         State::Ready
     }
+
+    /// Finds out the state in the background. With `if_idle`, only if it may be out of date.
+    fn check(&self, _if_idle: bool) {}
 }

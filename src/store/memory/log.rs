@@ -1,14 +1,14 @@
 //! One identifier's admissions, in memory.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
-use crate::call::Ticket;
+use crate::model::admission::Member;
 
 /// Entries are numbered in order and form a Fenwick tree: entry `n` holds the sum of the costs of
 /// entries `n` to `n + lowbit(n) - 1`. No sum up to the newest entry needs one that was pruned.
 struct Entry {
     at: u64,
-    ticket: Ticket,
+    member: Member,
     cost: u64,
     sum: u64,
 }
@@ -19,6 +19,9 @@ pub struct Log {
     pruned: u64,
     /// How many entries were refunded whole.
     empty: usize,
+    /// Boxed, since most logs have none.
+    #[allow(clippy::box_collection)]
+    receipts: Option<Box<BTreeSet<Member>>>,
     pub blocked_until: u64,
 }
 
@@ -29,10 +32,11 @@ fn lowbit(number: u64) -> u64 {
 impl Log {
     pub fn heap_bytes(&self) -> usize {
         self.entries.capacity() * size_of::<Entry>()
+            + self.open_receipts() * 2 * size_of::<Member>()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+        self.entries.is_empty() && self.blocked_until == 0
     }
 
     /// Whether the next entry needs more memory.
@@ -58,37 +62,59 @@ impl Log {
         self.entries.get(low).map_or(start, |entry| entry.at)
     }
 
-    /// Tickets must rise. Returns the time recorded, which never falls even if the clock does.
-    pub fn push(&mut self, now: u64, ticket: Ticket, cost: u64) -> u64 {
+    /// Members must rise. Returns the time recorded, which never falls even if the clock does.
+    pub fn push(&mut self, now: u64, member: Member, cost: u64) -> u64 {
         let at = self.entries.back().map_or(now, |newest| newest.at.max(now));
         if self.must_grow() {
             self.entries.reserve_exact(self.entries.len().max(1));
         }
-        self.entries.push_back(Entry { at, ticket, cost: 0, sum: 0 });
+        self.entries.push_back(Entry { at, member, cost: 0, sum: 0 });
         self.set_cost(self.entries.len() - 1, cost);
         at
     }
 
-    /// Lowers the cost of an admission made after `start` to `keep`. Returns whether there is one.
-    pub fn refund(&mut self, ticket: Ticket, keep: u64, start: u64) -> bool {
-        let Ok(index) = self.entries.binary_search_by_key(&ticket, |entry| entry.ticket) else {
-            return false;
-        };
-        let Entry { at, cost, .. } = self.entries[index];
-        if at <= start || cost == 0 {
-            return false;
+    pub fn open_receipts(&self) -> usize {
+        self.receipts.as_ref().map_or(0, |receipts| receipts.len())
+    }
+
+    pub fn open_receipt(&mut self, member: Member) {
+        self.receipts.get_or_insert_default().insert(member);
+    }
+
+    /// Returns whether it was open.
+    pub fn close_receipt(&mut self, member: Member) -> bool {
+        self.receipts.as_mut().is_some_and(|receipts| receipts.remove(&member))
+    }
+
+    pub fn has_receipt(&self, member: Member) -> bool {
+        self.receipts.as_ref().is_some_and(|receipts| receipts.contains(&member))
+    }
+
+    /// Changes an admission's cost, and returns whether there is one.
+    pub fn change_cost(&mut self, member: Member, change: impl FnOnce(u64) -> u64) -> bool {
+        let found = self.entries.binary_search_by_key(&member, |entry| entry.member).ok();
+        let Some(index) = found.filter(|index| self.entries[*index].cost > 0) else { return false };
+        let cost = change(self.entries[index].cost);
+        self.set_cost(index, cost);
+        if cost == 0 {
+            self.close_receipt(member);
+            self.empty += 1;
         }
-        self.set_cost(index, keep.min(cost));
-        self.empty += usize::from(keep == 0);
         if self.empty * 2 > self.entries.len() {
             self.compact();
         }
         true
     }
 
-    pub fn prune(&mut self, through: u64) {
+    /// Drops what has left a window, and a block that is over.
+    pub fn prune(&mut self, now: u64, length: u64) {
+        let through = now.saturating_sub(length);
+        if self.blocked_until <= now {
+            self.blocked_until = 0;
+        }
         while let Some(oldest) = self.entries.front().filter(|oldest| oldest.at <= through) {
             self.empty -= usize::from(oldest.cost == 0);
+            self.close_receipt(oldest.member);
             self.entries.pop_front();
             self.pruned += 1;
         }
@@ -129,7 +155,7 @@ impl Log {
     fn compact(&mut self) {
         self.empty = 0;
         for entry in std::mem::take(&mut self.entries).into_iter().filter(|entry| entry.cost > 0) {
-            self.push(entry.at, entry.ticket, entry.cost);
+            self.push(entry.at, entry.member, entry.cost);
         }
     }
 }

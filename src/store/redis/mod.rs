@@ -1,104 +1,113 @@
-//! The Redis store, over any transport: our own connections or the user's client.
+//! The Redis store: a format says what is sent, delivery sees it through, a transport carries it.
 
-mod courier;
-mod health;
-mod monitor;
-mod patience;
-pub mod script;
-mod server_clock;
+pub mod delivery;
+pub mod format;
 pub mod transport;
 
 use std::rc::Rc;
-use std::task::Waker;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use self::courier::Courier;
-use self::monitor::Monitor;
-use self::patience::Patience;
-use self::script::{Script, Sent};
-pub use self::transport::Transport;
-use super::{Notice, Report, State, Step, Store};
-use crate::call::{Action, Ticket};
-use crate::error::{Error, Result};
-use crate::policy::Policy;
-use crate::tasks::{Spawner, Tasks};
+use self::delivery::{Deadlines, InFlight, Prober, Sender, Server};
+use self::format::{Codec, Members};
+use super::{Finished, Node, Notice, Retentions, State, Store, Work};
+use crate::model::error::{Error, Result};
+use crate::model::key::Key;
+use crate::model::operation::Operation;
+use crate::model::policy::{Policy, Storage};
+use crate::runtime::executor::{Executor, OwnerId, Tasks};
 
-pub struct Settings<'a> {
+/// What the store needs to know of one of the engine's limiters.
+#[derive(Clone)]
+pub struct Keyspace {
     pub policy: Rc<Policy>,
+    pub storage: Storage,
+    /// What its keys start with. It is no identifier's key, so probes use it.
+    pub prefix: Key,
+}
+
+pub struct Settings {
+    pub server: Rc<Server>,
+    pub keyspaces: Vec<Keyspace>,
     pub timeout: Duration,
-    /// A key that belongs to no identifier, for probes.
-    pub spare_key: &'a str,
-    /// Woken, from any thread, when the store should be polled.
-    pub host: Waker,
+    pub executor: Rc<Executor>,
+    /// Whom the executor names when the store should be polled.
+    pub owner: OwnerId,
 }
 
 pub struct RedisStore {
+    executor: Rc<Executor>,
     tasks: Tasks,
-    courier: Rc<Courier>,
-    monitor: Rc<Monitor>,
-    patience: Rc<Patience>,
-    next_ticket: Ticket,
+    codec: Rc<Codec>,
+    members: Members,
+    deadlines: Rc<Deadlines>,
+    prober: Rc<Prober>,
+    sender: Rc<Sender>,
+    server: Rc<Server>,
+    /// Batches that start at the next poll, when the host needn't be woken for them.
+    outgoing: Vec<(Rc<InFlight>, Vec<Operation>, Retentions)>,
 }
 
 impl RedisStore {
-    pub fn new(
-        settings: Settings<'_>,
-        transport: impl FnOnce(Spawner) -> Result<Rc<dyn Transport>>,
-    ) -> Result<Self> {
-        let tasks = Tasks::new(settings.host)?;
-        let patience = Patience::new(settings.timeout, tasks.spawner());
-        let script = Script::new(settings.policy)?;
-        let monitor =
-            Monitor::new(transport(tasks.spawner())?, script, settings.spare_key, tasks.spawner());
-        Ok(Self {
-            tasks,
-            courier: Courier::new(monitor.clone()),
-            monitor,
-            patience,
-            next_ticket: 0,
-        })
-    }
-
-    /// Connects ahead of the first call.
-    pub fn warm_up(self) -> Self {
-        self.monitor.warm_up();
-        self
+    pub fn new(Settings { server, keyspaces, timeout, executor, owner }: Settings) -> Result<Self> {
+        let tasks = executor.tasks_for(owner);
+        let prefixes: Vec<Key> = keyspaces.iter().map(|each| each.prefix.clone()).collect();
+        let codec = Rc::new(Codec::new(keyspaces));
+        let deadlines = Deadlines::new(timeout, server.clone(), tasks.spawner());
+        let prober = Prober::new(codec.clone(), deadlines.clone(), prefixes[0].clone());
+        let sender = Sender::new(prober.clone(), prefixes);
+        let (members, outgoing) = (Members::new()?, Vec::new());
+        Ok(Self { executor, tasks, codec, members, deadlines, prober, sender, server, outgoing })
     }
 }
 
 impl Store for RedisStore {
-    fn send(&mut self, steps: Vec<Step>, retention: u64) {
-        let mut batch: Vec<Sent> = Vec::with_capacity(steps.len());
-        for step in steps {
-            let lender = batch.last().filter(|last| last.can_lend_ticket_to(&step));
-            let first_ticket = lender.map_or(self.next_ticket, |lender| lender.first_ticket);
-            if lender.is_none() && matches!(step.action, Action::Take(_)) {
-                self.next_ticket += step.tags.len() as u64;
-            }
-            batch.push(Sent { step, first_ticket });
-        }
-        self.courier.dispatch(batch, retention, self.patience.begin(Instant::now()));
+    fn send(&mut self, node: &Node, mut batch: Vec<Operation>, retentions: Retentions) {
+        self.members.assign(&mut batch);
+        let work = batch.iter().map(|operation| self.codec.work_of(operation)).sum();
+        self.outgoing.push((self.server.load(node).begin(work), batch, retentions));
     }
 
-    fn poll(&mut self, reports: &mut Vec<Report>, notices: &mut Vec<Notice>) {
+    fn poll(&mut self, finished: &mut Vec<Finished>, notices: &mut Vec<Notice>) {
         // Replies come first: one that is already here is in time.
-        self.tasks.run();
-        if self.patience.expire() {
-            self.tasks.run();
+        self.executor.run(&mut self.tasks, || {
+            for (in_flight, batch, retentions) in self.outgoing.drain(..) {
+                self.sender.send(batch, retentions, in_flight);
+            }
+        });
+        if self.deadlines.are_due() {
+            self.executor.run(&mut self.tasks, || self.deadlines.expire());
         }
-        self.courier.collect(reports);
-        notices.append(&mut self.monitor.health.borrow_mut().notices);
+        self.sender.collect(finished);
+        notices.append(&mut self.prober.health.borrow_mut().notices);
+    }
+
+    fn node_of(&self, key: &str) -> Option<Node> {
+        self.server.is_cluster().then(|| self.server.transport.node_of(key))
+    }
+
+    fn work_of(&self, operation: &Operation) -> Work {
+        self.codec.work_of(operation)
+    }
+
+    /// A node that is down takes no work, so what waits for it can be failed.
+    fn has_room(&self, node: &Node) -> bool {
+        self.server.load(node).has_room()
+            || self.prober.health.borrow().outage(|| node.clone()).is_some()
     }
 
     fn host_turned(&mut self) {
-        self.patience.advance(Instant::now());
+        self.deadlines.advance();
     }
 
     fn outage(&self, key: &str) -> Option<Error> {
-        self.monitor.health.borrow().outage(|| self.monitor.transport.node_of(key))
+        self.prober.health.borrow().outage(|| self.server.transport.node_of(key))
     }
 
     fn state(&self) -> State {
-        self.monitor.health.borrow().state()
+        self.prober.health.borrow().state()
+    }
+
+    fn check(&self, if_idle: bool) {
+        self.prober.check_all(if_idle);
     }
 }

@@ -1,6 +1,6 @@
 //! What went wrong with a command, and what to do about it.
 
-use crate::error::{Code, Error};
+use crate::model::error::{Code, Error};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Remedy {

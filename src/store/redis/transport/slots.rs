@@ -1,12 +1,10 @@
 //! Which cluster node holds which key.
 
 use std::ops::RangeInclusive;
-use std::rc::Rc;
 
 use indexmap::IndexSet;
 
-/// A cluster node's `host:port`. Empty where there is one server, or the node isn't known.
-pub type Node = Rc<str>;
+pub use crate::store::Node;
 
 const SLOT_COUNT: usize = 16384;
 

@@ -16,7 +16,7 @@ use super::silence::Silence;
 use super::socket::{self, Stream, Watcher};
 use super::tls::{Tls, not_tls};
 use super::url::Login;
-use crate::error::{Code, Error};
+use crate::model::error::{Code, Error};
 use crate::store::redis::transport::failure::Failure;
 
 const CREDENTIALS_TIMEOUT: Duration = Duration::from_secs(10);

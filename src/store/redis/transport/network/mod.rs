@@ -36,8 +36,8 @@ use self::tls::Tls;
 use self::url::{Layout, Target};
 use super::failure::{Failure, Remedy};
 use super::{Grouping, Node, Transport, eviction};
-use crate::error::Code;
-use crate::tasks::Spawner;
+use crate::model::error::Code;
+use crate::runtime::executor::Spawner;
 
 /// Where a key goes if the slot map doesn't say.
 enum Topology {

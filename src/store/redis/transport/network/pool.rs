@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use super::dialer::Dialer;
 use super::link::{Link, LinkState};
-use crate::error::{Code, Error};
+use crate::model::error::{Code, Error};
 use crate::store::redis::transport::Node;
 use crate::store::redis::transport::failure::Failure;
 

@@ -4,7 +4,7 @@ use futures::FutureExt;
 use futures::future::RemoteHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::tasks::Spawner;
+use crate::runtime::executor::Spawner;
 
 #[derive(Clone)]
 pub struct Scope {

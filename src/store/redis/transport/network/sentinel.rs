@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use super::link::Link;
 use super::pool::Pool;
 use super::tally::{Primary, Tally};
-use crate::error::{Code, Error};
+use crate::model::error::{Code, Error};
 use crate::store::redis::transport::Node;
 use crate::store::redis::transport::failure::Failure;
 

@@ -3,7 +3,7 @@
 use percent_encoding::percent_decode_str;
 use url::{Host, Url};
 
-use crate::error::{Error, Result};
+use crate::model::error::{Error, Result};
 use crate::store::redis::transport::Node;
 
 const REDIS_PORT: u16 = 6379;

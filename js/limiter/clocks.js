@@ -1,0 +1,32 @@
+'use strict';
+
+// The clock by which a limiter waits.
+
+const { performance } = require('node:perf_hooks');
+const timers = require('node:timers');
+
+/**
+ * @typedef {object} Clock
+ * @property {boolean} isStoreClock
+ * @property {() => number} now
+ * @property {(callback: () => void, ms: number) => () => void} after Returns how to cancel it.
+ */
+
+const LONGEST_TIMER_MS = 2 ** 31 - 1;
+
+/**
+ * @param {Pick<typeof timers, 'setTimeout' | 'clearTimeout'>} source
+ * @returns {Clock['after']}
+ */
+const timerOf = (source) => (callback, ms) => {
+  const timer = source.setTimeout(callback, Math.min(Math.ceil(ms), LONGEST_TIMER_MS));
+  return () => source.clearTimeout(timer);
+};
+
+/** @type {Clock} Redis's time passes whatever this machine's clock and fake timers say. */
+const MONOTONIC = { isStoreClock: false, now: () => performance.now(), after: timerOf(timers) };
+
+/** @type {Clock} For `memory://`. It uses the globals, so that fake timers move it. */
+const TIME_OF_DAY = { isStoreClock: true, now: () => Date.now(), after: timerOf(globalThis) };
+
+module.exports = { MONOTONIC, TIME_OF_DAY };

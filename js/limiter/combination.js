@@ -1,0 +1,157 @@
+'use strict';
+
+// The inside of a combination: where its decisions and changes go.
+
+const { Batcher } = require('../bridge/batcher');
+const { Call, CombinedCall } = require('../bridge/call');
+const { warn } = require('../errors');
+const { MONOTONIC } = require('./clocks');
+const { decideInTurn } = require('./in-turn');
+const { closedError } = require('./part');
+const { Waiting } = require('./waiting');
+
+/** @import { RateLimitResult } from '../../index' */
+/** @import { Shape } from '../bridge/call' */
+/** @import { Part, Route } from './part' */
+
+class Combination {
+  /** @type {Batcher | undefined} Only for several parts on one store. */
+  batcher;
+  #hasWarned = false;
+  /** @type {Set<Promise<unknown>>} */
+  #inTurn = new Set();
+
+  /**
+   * @param {string[]} names
+   * @param {Part[]} parts
+   */
+  constructor(names, parts) {
+    this.names = names;
+    this.parts = parts;
+    const windows = parts.flatMap(({ policy }, index) =>
+      policy.windows.map((window) => ({
+        ...window,
+        name: policy.windows.length > 1 ? `${names[index]}.${window.name}` : names[index],
+      })),
+    );
+    /** @type {Shape} */
+    this.shape = { windows, named: true };
+    this.clock = parts.every(({ clock }) => clock.isStoreClock) ? parts[0].clock : MONOTONIC;
+    const [engine, ...others] = parts.map(({ batcher }) => batcher.engine);
+    if (!engine.hasStoreOf(others)) this.#warnOnce();
+    else if (others.length > 0)
+      this.batcher = new Batcher(this.#owner(), (id) => engine.combine(id, others));
+    this.waiting = new Waiting({
+      parts,
+      clock: this.clock,
+      attempt: (action, calls) =>
+        this.decide(
+          action,
+          calls.map(
+            (call) => new Call(action, call.policy, call.identifier, call.amount, call.limits),
+          ),
+        ),
+      giveBack: (result) => this.refund(/** @type {CombinedCall} */ (Call.behind(result)), []),
+    });
+    parts.forEach((part) => part.join(this));
+  }
+
+  /**
+   * @param {number} action
+   * @param {Call[]} calls One for each part.
+   * @returns {Promise<RateLimitResult>}
+   */
+  decide(action, calls) {
+    const call = new CombinedCall(action, this.shape, calls);
+    return this.batcher ? this.batcher.submit(call) : this.#decideInTurn(call);
+  }
+
+  /**
+   * Each part's own admission.
+   *
+   * @param {CombinedCall} call
+   */
+  admissionsOf({ parts, wentApart, stamp, counter }) {
+    return wentApart ? parts : parts.map((part) => Object.assign(part, { stamp, counter }));
+  }
+
+  /**
+   * @param {CombinedCall} call
+   * @param {number[]} amounts All of it for a part that has none.
+   */
+  refund(call, amounts) {
+    const refunds = this.admissionsOf(call).map((admission, index) =>
+      this.parts[index].refund(admission, amounts[index] ?? Infinity, this.routeOf(index)),
+    );
+    return Promise.all(refunds);
+  }
+
+  /**
+   * A change goes through the engine that has the decisions, to keep its order among them.
+   *
+   * @param {number} index
+   * @returns {Route}
+   */
+  routeOf(index) {
+    const { batcher } = this;
+    return batcher && !this.#hasWarned
+      ? (call) => batcher.submit(call, index)
+      : this.parts[index].submit;
+  }
+
+  /** It ends with the first of its parts. */
+  async close() {
+    await this.waiting.close(closedError());
+    await this.batcher?.drain();
+    await Promise.allSettled(this.#inTurn);
+    if (this.batcher?.engine.close()) this.parts[0].reporter.warnOfBacklog();
+  }
+
+  /** @returns {import('../bridge/batcher').Owner} */
+  #owner() {
+    const { parts, clock } = this;
+    const [{ relay, reporter }] = parts;
+    return {
+      sources: parts,
+      relay,
+      clock,
+      errorFor: reporter.errorFor,
+      onFailure: (call, error) => {
+        const calls = call instanceof CombinedCall ? call.parts : [call];
+        calls.forEach((own) =>
+          parts.find(({ policy }) => policy === own.policy)?.reporter.onFailure(own, error),
+        );
+      },
+      // Each part finds out for itself, and so tells its own listeners once.
+      onNotice: ({ failure, backlogDropped }) => {
+        if (failure) parts.forEach(({ batcher }) => batcher.engine.check());
+        if (backlogDropped) reporter.warnOfBacklog();
+      },
+      decideApart: (call, lasting) => {
+        if (lasting) this.#warnOnce();
+        return this.#decideInTurn(call);
+      },
+    };
+  }
+
+  /** @param {CombinedCall} call */
+  async #decideInTurn(call) {
+    const decision = decideInTurn(this.parts, call);
+    this.#inTurn.add(decision);
+    return decision.finally(() => this.#inTurn.delete(decision));
+  }
+
+  #warnOnce() {
+    if (this.#hasWarned) return;
+    this.#hasWarned = true;
+    warn(
+      'NOT_ATOMIC',
+      `The parts ${this.names.join(', ')} can't be decided in one step, so they are charged in ` +
+        'turn. That never admits too much, but can refuse a call that would have fitted. Give ' +
+        'them the same redisUrl or redisClient, not a sharding proxy, and on a cluster one hash ' +
+        'tag in their prefixes, such as "{quota}user" and "{quota}tenant".',
+    );
+  }
+}
+
+module.exports = { Combination };

@@ -1,0 +1,75 @@
+'use strict';
+
+// A decision over keys that no one script call can reach: each part is charged in turn, and given
+// back if a later one refuses. That never admits too much.
+
+const { Call } = require('../bridge/call');
+const { PEEK } = require('../bridge/native');
+
+/** @import { RateLimitResult } from '../../index' */
+/** @import { CombinedCall } from '../bridge/call' */
+/** @import { Part } from './part' */
+
+/**
+ * @param {Part[]} parts
+ * @param {CombinedCall} call
+ */
+async function decideInTurn(parts, call) {
+  /** @type {RateLimitResult[]} */
+  const results = [];
+  let allowed = true;
+  call.wentApart = true;
+  try {
+    for (const [index, own] of call.parts.entries()) {
+      // After a refusal the rest are only looked at, for their figures.
+      const asked = allowed
+        ? own
+        : new Call(PEEK, own.policy, own.identifier, own.amount, own.limits);
+      results.push(await parts[index].submit(asked));
+      allowed &&= results[index].allowed;
+    }
+  } finally {
+    if (!allowed || results.length < parts.length) {
+      await Promise.allSettled(
+        parts.map((part, index) => part.refund(call.parts[index], Infinity)),
+      );
+    }
+  }
+  return merge(call, results, allowed);
+}
+
+/**
+ * Gives the result that one decision would have.
+ *
+ * @param {CombinedCall} call
+ * @param {RateLimitResult[]} results
+ * @param {boolean} allowed
+ */
+function merge(call, results, allowed) {
+  const quotas = results.flatMap((result, index) =>
+    (result.limits ?? [result]).map(({ remaining, resetTime, limit }) => {
+      if (allowed || !result.allowed) return { remaining, resetTime, limit };
+      const { counter, amount } = call.parts[index];
+      const at = Call.behind(result)?.at ?? 0;
+      return { remaining: remaining + (counter < 0 ? 0 : amount), resetTime: at, limit };
+    }),
+  );
+  const waitOf = (/** @type {RateLimitResult} */ result) =>
+    result.neverFits ? Number.MAX_VALUE : result.resetTime - (Call.behind(result)?.at ?? 0);
+  const [binding] = results
+    .filter((result) => result.allowed === allowed)
+    .sort((a, b) => (allowed ? a.remaining - b.remaining : 0) || waitOf(b) - waitOf(a));
+  const { remaining, resetTime, limit } = binding;
+  const limits = call.policy.windows.map(({ name }, index) => ({ name, ...quotas[index] }));
+  /** @type {RateLimitResult} */
+  const result = { allowed, remaining, resetTime, limit, limits };
+  if (results.some(({ degraded }) => degraded)) result.degraded = true;
+  if (binding.neverFits) result.neverFits = true;
+  const blockedUntil = Math.max(...results.map((each) => each.blockedUntil ?? 0));
+  if (call.action === PEEK && blockedUntil > 0) result.blockedUntil = blockedUntil;
+  call.stamp = Call.behind(binding)?.stamp;
+  call.linkFrom(result);
+  return result;
+}
+
+module.exports = { decideInTurn };

@@ -1,0 +1,1521 @@
+-- A sliding-window log of bounded size: one string per key, any number of keys per call.
+-- docs/script.md has the calling convention and the stored formats.
+-- Assembled from compact/script.lua, which has the comments. Don't edit it here.
+local STORAGE = 'compact'
+local call, try, KEYS, ARGV = redis.call, redis.pcall, KEYS, ARGV
+local format, sub, type = string.format, string.sub, type
+local time = call('TIME')
+local nowMicros = time[1] * 1e6 + time[2]
+local now = (nowMicros - nowMicros % 1000) / 1000
+local deadline, windowCount = ARGV[1] + 0, ARGV[4] + 0
+local reply, firstStep = { now }, 5 + 2 * windowCount
+if ARGV[firstStep] == 'precise' then
+  reply[1], firstStep = nowMicros, firstStep + 1
+end
+if deadline > 0 and now >= deadline then
+  return reply
+end
+local function lengthOf(name)
+  return (name == 'take' or name == 'share') and 4 + windowCount
+    or name == 'peek' and 2 + windowCount
+    or (name == 'reset' or name == 'clear' or name == 'probe') and 1
+    or name == 'unblock' and 2
+    or name == 'refund' and 3
+    or (name == 'settle' or name == 'block') and 4
+    or name == 'giveback' and 9
+end
+local pack, read = struct.pack, struct.unpack
+local TRAILER, TRAILER_SIZE, SIGNATURE = '>I7I5BI2BI2I4', 22, 0xff524c02
+local NOTE, NOTE_SIZE, RANGE_SIZE = '>I6I3I3I6BI2', 21, 6
+local EXACT_RECORDS, RECORDS_BETWEEN_MERGES = 100, 48
+local LONGEST_GROWN = 1700
+local noteLife, REFUND_NOTE_LIFE = 3, 10
+while 2 ^ noteLife * 1000 < deadline - now + 5000 do
+  noteLife = noteLife + 1
+end
+local function widthOf(number)
+  local width = 1
+  while width < 7 and number >= 256 ^ width do
+    width = width + 1
+  end
+  return width
+end
+local function shapeOf(widths)
+  local unitWidth = widths % 16
+  local timeWidth = (widths - unitWidth) / 16
+  if timeWidth >= 1 and timeWidth <= 6 and unitWidth >= 1 and unitWidth <= 7 then
+    return {
+      record = '>I' .. sub('123456', timeWidth, timeWidth) .. 'I' .. sub('1234567', unitWidth, unitWidth),
+      size = timeWidth + unitWidth,
+      timesBelow = 256 ^ timeWidth,
+      totalsBelow = unitWidth == 7 and 2 ^ 53 or 256 ^ unitWidth,
+    }
+  end
+end
+local function splitNotes(notes, writer)
+  local own, position = nil, string.find(notes, pack('>I6', writer), 1, true)
+  if position and position + NOTE_SIZE <= #notes + 1 then
+    local after = position + NOTE_SIZE + RANGE_SIZE * read('>I2', notes, position + NOTE_SIZE - 2)
+    own, notes = sub(notes, position, after - 1), sub(notes, 1, position - 1) .. sub(notes, after)
+  end
+  position = 1
+  while position + NOTE_SIZE <= #notes + 1 do
+    local _, _, _, at, life, ranges, after = read(NOTE, notes, position)
+    after = after + RANGE_SIZE * ranges
+    if at + 2 ^ life * 1000 > now then
+      local lasts = life > noteLife
+      return own, lasts and sub(notes, after) .. sub(notes, position, after - 1) or sub(notes, position)
+    end
+    position = after
+  end
+  return own, ''
+end
+local fetched, repeated, finished = {}, nil, true
+do
+  local keys, distinct = KEYS, 0
+  for index = 1, #KEYS do
+    local key = KEYS[index]
+    if fetched[key] == nil then
+      fetched[key], distinct = false, distinct + 1
+      if repeated then
+        keys[distinct] = key
+      end
+    else
+      if not repeated then
+        repeated, keys = {}, {}
+        for earlier = 1, distinct do
+          keys[earlier] = KEYS[earlier]
+        end
+      end
+      repeated[key] = (repeated[key] or 1) + 1
+    end
+  end
+  for from = 1, distinct, 1000 do
+    local values = call('MGET', unpack(keys, from, distinct < from + 999 and distinct or from + 999))
+    for index = 1, #values do
+      fetched[keys[from + index - 1]] = values[index]
+    end
+  end
+end
+local function noteFor(member, calls)
+  local writer, counter = tonumber(sub(member, 1, 13)), tonumber(sub(member, 14))
+  if #member == 19 and writer and counter then
+    return writer, counter, pack(NOTE, writer, counter, counter + calls - 1, now, noteLife, 0)
+  end
+end
+local shapes, offsets, lastExpiry, lastExpiryText = {}, {}, nil, nil
+local function append(value, length, limit, units, writer, counter, note)
+  local size, born, expiry, widths, count, unmerged, receipts, signature
+  if not note then
+    return
+  elseif value then
+    size = #value
+    if size < TRAILER_SIZE then
+      return
+    end
+    born, expiry, widths, count, unmerged, receipts, signature =
+      read(TRAILER, value, size - TRAILER_SIZE + 1)
+    if signature ~= SIGNATURE or receipts > 0 or count == 0 then
+      return
+    end
+  else
+    born, expiry, widths, count, unmerged = nowMicros, 0, 48 + widthOf(200 * units), 0, 0
+  end
+  local shape = shapes[widths]
+  if not shape then
+    shape = shapeOf(widths)
+    if not shape then
+      return
+    end
+    shape.withNote = shape.record .. 'I6I3I3'
+    shape.tail = shape.record .. 'c0' .. sub(TRAILER, 2)
+    shapes[widths] = shape
+  end
+  local at, recordsEnd = now - (born - born % 1000) / 1000, count * shape.size
+  local total, expired, expiredTotal, notes = 0, 0, 0, note
+  if value then
+    local notesSize = size - TRAILER_SIZE - recordsEnd
+    if notesSize < 0 then
+      return
+    end
+    local newest, lastWriter, _, lastCounter
+    newest, total, lastWriter, _, lastCounter =
+      read(shape.withNote, value, recordsEnd - shape.size + 1)
+    if newest > at or at >= shape.timesBelow then
+      return
+    elseif lastWriter ~= writer or notesSize ~= NOTE_SIZE then
+      local own, others = splitNotes(sub(value, recordsEnd + 1, size - TRAILER_SIZE), writer)
+      lastCounter, notes = own and read('>I3', own, 10) or -1, others .. note
+    end
+    if lastCounter >= counter then
+      return -- the step was sent before
+    end
+    local position = 1
+    while at >= length and expired < count do
+      local recordAt, recordTotal
+      recordAt, recordTotal, position = read(shape.record, value, position)
+      if recordAt > at - length then
+        break
+      end
+      expired, expiredTotal = expired + 1, recordTotal
+    end
+  end
+  local used = total - expiredTotal
+  if used + units > limit or total + units >= shape.totalsBelow then
+    return
+  elseif unmerged < RECORDS_BETWEEN_MERGES then
+    unmerged = unmerged + 1
+  elseif count - expired >= EXACT_RECORDS + RECORDS_BETWEEN_MERGES then
+    return
+  end
+  local dropped, renews = expired > 1 and expired - 1 or 0, expiry * 1000 < now + length
+  if renews then
+    expiry = math.ceil((now + length) / 1000)
+  end
+  count = count + 1 - dropped
+  local bytes =
+    pack(shape.tail, at, total + units, notes, born, expiry, widths, count, unmerged, 0, SIGNATURE)
+  if not renews and dropped == 0 and size <= LONGEST_GROWN and recordsEnd + #bytes >= size then
+    offsets[recordsEnd] = offsets[recordsEnd] or format('%d', recordsEnd)
+    return used, bytes, offsets[recordsEnd]
+  elseif dropped > 0 then
+    local kept = sub(value, expired * shape.size + 1, recordsEnd)
+    bytes = pack(shape.record, 0, expiredTotal) .. kept .. bytes
+  elseif value then
+    bytes = sub(value, 1, recordsEnd) .. bytes
+  end
+  if expiry ~= lastExpiry then
+    lastExpiry, lastExpiryText = expiry, format('%d000', expiry)
+  end
+  return used, bytes, nil, lastExpiryText
+end
+if ARGV[firstStep] == 'policy' then
+  local function takeAll()
+    local position, policies = firstStep, {}
+    while ARGV[position] == 'policy' do
+      local isSimple = ARGV[position + 1] == STORAGE and ARGV[position + 4] == '1'
+      if not isSimple or ARGV[position + 2] ~= ARGV[position + 5] then
+        return false
+      end
+      policies[#policies + 1], position = position, position + 7
+    end
+    if ARGV[position] ~= 'all' or ARGV[position + 1] ~= 'take' then
+      return false
+    end
+    local calls, parts = ARGV[position + 2] + 0, ARGV[position + 4] + 0
+    if calls * parts ~= #KEYS then
+      return false
+    end
+    local writer, counter, note = noteFor(ARGV[position + 3], calls)
+    local usedNext, partOf, writes, answers = {}, {}, {}, { reply[1] }
+    for part = 1, parts do
+      local policy, cost = policies[ARGV[position + 3 + 2 * part] + 0], ARGV[position + 4 + 2 * part] + 0
+      if not policy then
+        return false
+      end
+      local length, limit = ARGV[policy + 5] + 0, ARGV[policy + 6] + 0
+      for index = part, #KEYS, parts do
+        local key = KEYS[index]
+        local used = usedNext[key]
+        if not used then
+          local value, units = fetched[key], cost * (repeated and repeated[key] or 1)
+          local bytes, offset, expiry
+          used, bytes, offset, expiry = append(value, length, limit, units, writer, counter, note)
+          if not used or not value and try('ZCARD', key) ~= 0 then
+            return false
+          end
+          local last = #writes
+          writes[last + 1], writes[last + 2] = key, bytes
+          writes[last + 3], writes[last + 4], partOf[key] = offset or false, expiry or false, part
+        elseif partOf[key] ~= part then
+          return false
+        end
+        answers[index + 1], usedNext[key] = used, used + cost
+      end
+    end
+    for index = 1, #writes, 4 do
+      if writes[index + 2] then
+        call('SETRANGE', writes[index], writes[index + 2], writes[index + 1])
+      else
+        call('SET', writes[index], writes[index + 1], 'PXAT', writes[index + 3])
+      end
+    end
+    reply = answers
+    return true
+  end
+  finished = takeAll()
+else
+  local length, ownLimit, nextStep = ARGV[5] + 0, ARGV[6] + 0, firstStep
+  local isTake, cost, limit, calls, member, noted, notedCalls, writer, counter, note
+  local isRetention = ARGV[5] == ARGV[2]
+  for index = 1, #KEYS do
+    local name = ARGV[nextStep]
+    if name == 'policy' or name == 'all' then
+      finished = false
+      break
+    elseif name then
+      local arguments = lengthOf(name)
+      if not arguments then
+        isTake, cost, limit, calls, member = windowCount == 1, 1, ownLimit, 1, name
+      elseif windowCount == 1 and (name == 'take' or name == 'share' and STORAGE == 'compact') then
+        isTake, cost, limit = true, ARGV[nextStep + 1] + 0, ARGV[nextStep + 2] + 0
+        calls, member = ARGV[nextStep + 3] + 0, ARGV[nextStep + 4]
+      else
+        isTake = false
+      end
+      nextStep = nextStep + (arguments or 1)
+    end
+    local key, answer = KEYS[index], false
+    if isTake and isRetention and not (repeated and repeated[key]) then
+      if member ~= noted or calls ~= notedCalls then
+        noted, notedCalls = member, calls
+        writer, counter, note = noteFor(member, calls)
+      end
+      local value = fetched[key]
+      local used, bytes, offset, expiry =
+        append(value, length, limit, cost * calls, writer, counter, note)
+      if offset then
+        answer = type(try('SETRANGE', key, offset, bytes)) == 'number' and used
+      elseif used then
+        local outcome = try('SET', key, bytes, 'PXAT', expiry, value and 'XX' or 'NX')
+        answer = outcome and outcome.ok and used or false
+      end
+    end
+    reply[index + 1], finished = answer, finished and answer
+  end
+end
+if finished then
+  return reply
+end
+local max, min = math.max, math.min
+local function text(number)
+  return format('%d', number)
+end
+local function partsOf(member)
+  if #member == 19 and not string.find(member, '%D') then
+    return sub(member, 1, 13) + 0, sub(member, 14) + 0
+  end
+  return tonumber(sub(redis.sha1hex(member), 1, 7), 16) * 2 ^ 20 + #member, 0
+end
+local function loadCompact()
+  local BLOCK, BLOCK_SIZE, HAS_BLOCK = '>I6I6I6', 18, 128
+  local RECEIPT, RECEIPT_SIZE, RECEIPT_ID_SIZE = '>I6I7', 22, 9
+  local CONVERSION = 0x636f6e766572
+  local LONGEST_DOUBT_MS = 600000
+  local Log, shapesByWidths = { storage = 'compact' }, {}
+  local RECORDS_PER_CHUNK = 400
+  local function recordAt(log, nth)
+    local at, total = read(log.shape.record, log.records, (nth - 1) * log.shape.size + 1)
+    return log.origin + at, total
+  end
+  local function firstRecord(log, low, holds)
+    local high, step = log.count + 1, 1
+    while low < high do
+      local nth = min(low + step - 1, math.floor((low + high) / 2))
+      if holds(recordAt(log, nth)) then
+        high = nth
+      else
+        low, step = nth + 1, step * 4
+      end
+    end
+    return low
+  end
+  local function recordsThrough(log, moment)
+    if moment < log.origin then
+      return 0, 0
+    end
+    local count = firstRecord(log, 1, function(at)
+      return at > moment
+    end) - 1
+    return count, count > 0 and select(2, recordAt(log, count)) or 0
+  end
+  local function unpackRecords(log, start)
+    local expired, before = recordsThrough(log, start)
+    local times, units, count = {}, {}, 0
+    for from = expired, log.count - 1, RECORDS_PER_CHUNK do
+      local layout = string.rep(log.shape.record, min(RECORDS_PER_CHUNK, log.count - from))
+      local numbers = { read(layout, log.records, from * log.shape.size + 1) }
+      for index = 2, #numbers, 2 do
+        count = count + 1
+        times[count], units[count] = log.origin + numbers[index - 1], numbers[index] - before
+        before = numbers[index]
+      end
+    end
+    return times, units
+  end
+  local function packRecords(log, times, units)
+    local numbers, total, count = {}, 0, 0
+    for index = 1, #times do
+      if units[index] > 0 then
+        total, count = total + units[index], count + 1
+        numbers[2 * count - 1], numbers[2 * count] = times[index] - log.origin, total
+      end
+    end
+    log.newest = count > 0 and log.origin + numbers[2 * count - 1] or log.origin
+    local timeWidth = max(3, widthOf(max(now, log.newest) - log.origin))
+    log.widths = 16 * timeWidth + widthOf(total * max(4, 200 / max(count, 1)))
+    log.shape = shapeOf(log.widths)
+    local chunks = {}
+    for from = 0, count - 1, RECORDS_PER_CHUNK do
+      local length = min(RECORDS_PER_CHUNK, count - from)
+      local layout = string.rep(log.shape.record, length)
+      chunks[#chunks + 1] = pack(layout, unpack(numbers, 2 * from + 1, 2 * (from + length)))
+    end
+    log.records, log.count, log.total, log.untouched = table.concat(chunks), count, total, 0
+  end
+  local function cellsOf(policy)
+    local lengths, grains = { policy.retention, unpack(policy.windows) }, { [0] = 1 }
+    table.sort(lengths)
+    for index, length in ipairs(lengths) do
+      local longest = math.floor(length / 100) + 1
+      grains[index] = longest - longest % grains[index - 1]
+    end
+    return function(at)
+      local index = 1
+      while index < #lengths and at <= now - lengths[index] do
+        index = index + 1
+      end
+      return at - at % grains[index]
+    end
+  end
+  local function mergeRecords(log)
+    local cellOf, size = cellsOf(log.policy), log.shape.size
+    local nth, kept = log.count - EXACT_RECORDS, { sub(log.records, -EXACT_RECORDS * size) }
+    local cell
+    local function isInCell(at)
+      return at >= cell
+    end
+    while nth > 0 do
+      kept[#kept + 1] = sub(log.records, (nth - 1) * size + 1, nth * size)
+      cell = cellOf(recordAt(log, nth))
+      if nth > 1 and recordAt(log, nth - 1) >= cell then
+        nth = firstRecord(log, 2, isInCell)
+      end
+      nth = nth - 1
+    end
+    for index = 1, #kept / 2 do
+      kept[index], kept[#kept + 1 - index] = kept[#kept + 1 - index], kept[index]
+    end
+    log.records = table.concat(kept)
+    log.count, log.unmerged, log.untouched = #log.records / size, 0, 0
+  end
+  local function appendRecord(log, at, units)
+    local shape = log.shape
+    if at - log.origin >= shape.timesBelow or log.total + units >= shape.totalsBelow then
+      local times, amounts = unpackRecords(log, now - log.policy.retention)
+      times[#times + 1], amounts[#amounts + 1] = at, units
+      return packRecords(log, times, amounts)
+    end
+    log.records = log.records .. pack(shape.record, at - log.origin, log.total + units)
+    log.count, log.total, log.newest = log.count + 1, log.total + units, at
+    log.unmerged = min(log.unmerged + 1, RECORDS_BETWEEN_MERGES)
+  end
+  local function adjustRecords(log, at, change)
+    local times, units = unpackRecords(log, now - log.policy.retention)
+    local nth = #times + 1
+    while nth > 1 and times[nth - 1] >= at do
+      nth = nth - 1
+    end
+    if change > 0 and not times[nth] then
+      times[nth], units[nth] = at, 0
+    end
+    local recordTime = times[nth]
+    while change ~= 0 and recordTime and times[nth] == recordTime do
+      local part = max(change, -units[nth])
+      units[nth], change, nth = units[nth] + part, change - part, nth + 1
+    end
+    packRecords(log, times, units)
+  end
+  local function dropExpiredRecords(log)
+    local expired, total = recordsThrough(log, now - log.policy.retention)
+    if expired > 1 then
+      log.records = pack(log.shape.record, 0, total) .. sub(log.records, expired * log.shape.size + 1)
+      log.count, log.untouched = log.count - expired + 1, 0
+    end
+  end
+  local function noteOf(log, writer)
+    local note = log.notes[writer]
+    if not note then
+      local own
+      own, log.otherNotes = splitNotes(log.otherNotes, writer)
+      note = { first = 0, last = -1, at = 0, life = 0, refused = {}, isNew = false }
+      if own then
+        local _, ranges
+        _, note.first, note.last, note.at, note.life, ranges = read(NOTE, own)
+        for index = 1, 2 * ranges do
+          note.refused[index] = read('>I3', own, NOTE_SIZE + 3 * index - 2)
+        end
+      end
+      log.notes[writer] = note
+    end
+    return note
+  end
+  function Log.recall(log, step, _, calls)
+    local note, counter = noteOf(log, step.writer), step.counter + step.offset
+    if counter > note.last then
+      return
+    elseif counter < note.first then
+      error('A later step of the same writer has been run', 0)
+    end
+    local refused, last = note.refused, note.last
+    for index = 1, #refused, 2 do
+      if counter < refused[index] then
+        last = refused[index] - 1
+        break
+      elseif counter <= refused[index + 1] then
+        return min(calls, refused[index + 1] - counter + 1), false
+      end
+    end
+    return min(calls, last - counter + 1), note.at
+  end
+  local function addToNote(note, counter, calls, at)
+    if not note.isNew then
+      note.isNew, note.first, note.last, note.at = true, counter, -1, now
+      note.life, note.refused = noteLife, {}
+    end
+    local refused = note.refused
+    if at then
+      note.at = at
+    elseif refused[#refused] == note.last then
+      refused[#refused] = counter + calls - 1
+    else
+      refused[#refused + 1], refused[#refused + 2] = counter, counter + calls - 1
+    end
+    note.last = counter + calls - 1
+  end
+  function Log.remember(log, step, calls, at)
+    local note, counter = noteOf(log, step.writer), step.counter + step.offset
+    if counter > note.last then
+      addToNote(note, counter, calls, at)
+    end
+  end
+  local function packNotes(log)
+    local packed = log.otherNotes
+    for writer, note in pairs(log.notes) do
+      if note.last >= 0 then
+        local ranges = {}
+        for index, counter in ipairs(note.refused) do
+          ranges[index] = pack('>I3', counter)
+        end
+        local head = pack(NOTE, writer, note.first, note.last, note.at, note.life, #ranges / 2)
+        packed = packed .. head .. table.concat(ranges)
+      end
+    end
+    return packed
+  end
+  local function newLog(key, born, widths)
+    shapesByWidths[widths] = shapesByWidths[widths] or shapeOf(widths)
+    local origin = (born - born % 1000) / 1000
+    return {
+      format = Log,
+      key = key,
+      policy = false,
+      sums = {},
+      keepUntil = false,
+      changed = false,
+      blockedUntil = 0,
+      claimedUntil = 0,
+      claimant = 0,
+      born = born,
+      origin = origin,
+      expiry = 0,
+      widths = widths,
+      shape = shapesByWidths[widths],
+      records = '',
+      count = 0,
+      unmerged = 0,
+      newest = origin,
+      total = 0,
+      pending = 0, -- units admitted in this call and not yet in a record
+      receipts = '',
+      notes = {},
+      otherNotes = '',
+      storedSize = 0,
+      untouched = 0, -- how many bytes at the start are as Redis has them
+    }
+  end
+  function Log.create(key, born)
+    return newLog(key, born or nowMicros, 49)
+  end
+  function Log.open(key, value)
+    if #value < TRAILER_SIZE then
+      return
+    end
+    local born, expiry, widths, count, unmerged, receipts, signature =
+      read(TRAILER, value, #value - TRAILER_SIZE + 1)
+    if signature > SIGNATURE and signature < SIGNATURE + 254 then
+      error(format('LATERFORMAT The key is in stored format %d', signature % 256), 0)
+    end
+    local log = newLog(key, born, widths % HAS_BLOCK)
+    if signature ~= SIGNATURE or not log.shape then
+      return
+    end
+    local recordsEnd = count * log.shape.size
+    local blockEnd = recordsEnd + (widths >= HAS_BLOCK and BLOCK_SIZE or 0)
+    local receiptsEnd = blockEnd + receipts * RECEIPT_SIZE
+    if receiptsEnd > #value - TRAILER_SIZE then
+      return
+    end
+    log.expiry, log.count, log.unmerged = expiry, count, unmerged
+    log.records, log.storedSize, log.untouched = sub(value, 1, recordsEnd), #value, recordsEnd
+    log.receipts = sub(value, blockEnd + 1, receiptsEnd)
+    log.otherNotes = sub(value, receiptsEnd + 1, -TRAILER_SIZE - 1)
+    if count > 0 then
+      log.newest, log.total = recordAt(log, count)
+    end
+    if widths >= HAS_BLOCK then
+      log.blockedUntil, log.claimedUntil, log.claimant = read(BLOCK, value, recordsEnd + 1)
+      log.blockedUntil = log.blockedUntil > now and log.blockedUntil or 0
+    end
+    return log
+  end
+  local function flush(log)
+    if log.pending > 0 then
+      appendRecord(log, max(now, log.newest), log.pending)
+      log.pending = 0
+    end
+  end
+  function Log.usedAfter(log, start)
+    return log.total - select(2, recordsThrough(log, start)) + log.pending
+  end
+  function Log.lastToLeave(log, _, _, room)
+    flush(log)
+    return (recordAt(
+      log,
+      firstRecord(log, 1, function(_, total)
+        return log.total - total <= room
+      end)
+    ))
+  end
+  function Log.add(log, step, cost, calls)
+    local at = max(now, log.newest)
+    log.pending = log.pending + cost * calls
+    if step.verb == 'reserve' then
+      local id = pack('>I6I3', step.writer, step.counter + step.offset)
+      log.receipts = log.receipts .. id .. pack(RECEIPT, at, cost)
+    end
+    return at
+  end
+  function Log.openReceipts(log, start)
+    local position = 1
+    while position < #log.receipts and read(RECEIPT, log.receipts, position + RECEIPT_ID_SIZE) <= start do
+      position = position + RECEIPT_SIZE
+    end
+    return (#log.receipts - position + 1) / RECEIPT_SIZE
+  end
+  local function receiptId(member)
+    return pack('>I6I3', partsOf(sub(member, 2)))
+  end
+  function Log.find(log, member)
+    local id, position = receiptId(member), 0
+    repeat
+      position = sub(member, 1, 1) == 'r' and string.find(log.receipts, id, position + 1, true)
+    until not position or position % RECEIPT_SIZE == 1
+    if position then
+      local at, cost = read(RECEIPT, log.receipts, position + RECEIPT_ID_SIZE)
+      return at, cost, position
+    end
+  end
+  function Log.setCost(log, member, cost, closes)
+    local at, held, position = Log.find(log, member)
+    local receipt = (closes or cost == 0) and '' or receiptId(member) .. pack(RECEIPT, at, cost)
+    log.receipts = sub(log.receipts, 1, position - 1)
+      .. receipt
+      .. sub(log.receipts, position + RECEIPT_SIZE)
+    if cost ~= held then
+      flush(log)
+      adjustRecords(log, at, cost - held)
+    end
+  end
+  function Log.giveBack(log, refund, start)
+    if sub(refund.admission, 1, 1) == 'r' then
+      local at, held = Log.find(log, refund.admission)
+      if at and at > start then
+        Log.setCost(log, refund.admission, min(held, refund.keep))
+        return true
+      end
+      return false
+    elseif not refund.writer then
+      return false
+    end
+    local repeats, madeAt = Log.recall(log, refund, 0, 1)
+    if repeats then
+      return madeAt
+    end
+    local mayHaveRun = refund.firstSent > 0
+      and refund.firstSent <= max(now - LONGEST_DOUBT_MS, noteOf(log, CONVERSION).at)
+    local made = refund.at > start and refund.seen >= log.born and not mayHaveRun
+    Log.remember(log, refund, 1, made and max(now, log.newest))
+    if made then
+      noteOf(log, refund.writer).life = max(noteLife, REFUND_NOTE_LIFE)
+      flush(log)
+      adjustRecords(log, refund.at, -refund.units)
+    end
+    return made
+  end
+  function Log.setBlock() end
+  function Log.claimOf(log)
+    if log.claimedUntil > now then
+      return log.claimant, log.claimedUntil
+    end
+  end
+  function Log.setClaim(log, writer, moment)
+    log.claimant, log.claimedUntil = writer, moment
+  end
+  function Log.lastsUntil(log, moment)
+    return log.expiry * 1000 >= moment
+  end
+  function Log.save(log)
+    flush(log)
+    dropExpiredRecords(log)
+    local isLong = log.count > EXACT_RECORDS + RECORDS_BETWEEN_MERGES
+    if isLong and log.unmerged >= RECORDS_BETWEEN_MERGES then
+      mergeRecords(log)
+    end
+    local receipts = Log.openReceipts(log, now - log.policy.retention)
+    local hasBlock = log.blockedUntil > 0 or log.claimedUntil > now
+    local widths = log.widths + (hasBlock and HAS_BLOCK or 0)
+    local expiry = max(log.expiry, math.ceil((log.keepUntil or now + 1) / 1000))
+    local rest = (hasBlock and pack(BLOCK, log.blockedUntil, log.claimedUntil, log.claimant) or '')
+      .. sub(log.receipts, #log.receipts - receipts * RECEIPT_SIZE + 1)
+      .. packNotes(log)
+      .. pack(TRAILER, log.born, expiry, widths, log.count, log.unmerged, receipts, SIGNATURE)
+    local size = #log.records + #rest
+    if log.untouched > 0 and expiry == log.expiry and size >= log.storedSize and size <= LONGEST_GROWN then
+      return call('SETRANGE', log.key, text(log.untouched), sub(log.records, log.untouched + 1) .. rest)
+    elseif log.replaces then
+      call('SET', log.key, '', 'NX', 'PX', '1')
+      try('UNLINK', log.key)
+    end
+    call('SET', log.key, log.records .. rest, 'PXAT', text(expiry * 1000))
+  end
+  function Log.delete(log)
+    call('SET', log.key, '', 'NX', 'PX', '1') -- fails like any write on a full server
+    call('DEL', log.key)
+    return log.storedSize > 0 and 1 or 0
+  end
+  local function convertNotes(log, admissions)
+    local batches = {}
+    for index = #admissions - 1, 1, -2 do
+      local writer, counter = string.match(admissions[index], '^r?(%d%d%d%d%d%d%d%d%d%d%d%d%d)(%d%d%d%d%d%d)$')
+      if writer then
+        local batch = batches[writer] or { at = admissions[index + 1] }
+        batches[writer], batch[#batch + 1] = batch, batch.at == admissions[index + 1] and counter + 0 or nil
+      end
+    end
+    for writer, batch in pairs(batches) do
+      local note = noteOf(log, writer + 0)
+      table.sort(batch)
+      for index, counter in ipairs(batch) do
+        if index > 1 and counter > note.last + 1 then
+          addToNote(note, note.last + 1, counter - note.last - 1, false)
+        end
+        addToNote(note, counter, 1, tonumber(batch.at))
+      end
+      note.isNew, note.life = false, max(noteLife, 5)
+    end
+    addToNote(noteOf(log, CONVERSION), 0, 1, now)
+    noteOf(log, CONVERSION).life = REFUND_NOTE_LIFE
+  end
+  function Log.convert(source)
+    local from, start = source.format, now - source.policy.retention
+    local byTime, times, units = from.unitsByTime(source, start, cellsOf(source.policy)), {}, {}
+    for at in pairs(byTime) do
+      times[#times + 1] = at
+    end
+    table.sort(times)
+    for index, at in ipairs(times) do
+      times[index], units[index] = min(at, now), byTime[at]
+    end
+    local log = Log.create(source.key, times[1] and times[1] * 1000)
+    log.policy, log.replaces, log.blockedUntil = source.policy, true, source.blockedUntil
+    log.keepUntil = max(now + source.policy.retention, source.blockedUntil, source.keepUntil or 0)
+    packRecords(log, times, units)
+    local claimant, claimedUntil = from.claimOf(source)
+    if claimant then
+      Log.setClaim(log, claimant, claimedUntil)
+    end
+    local receipts = {}
+    for index, receipt in ipairs(from.receiptsAfter(source, start)) do
+      receipts[index] = receiptId(receipt.member) .. pack(RECEIPT, min(receipt.at, now), receipt.cost)
+    end
+    log.receipts = table.concat(receipts)
+    convertNotes(log, from.recentAdmissions(source))
+    return log
+  end
+  return Log
+end
+local function loadSortedSet()
+  local FROM_MARKS = '1e15'
+  local hasExpireTime = redis.REDIS_VERSION_NUM ~= nil -- both came in 7.0
+  local function stampFor(retention)
+    local period = retention < 2000 and (retention + -retention % 8) / 2 or 1000 -- a multiple of 4
+    return now - now % period + period + retention + -retention % 4
+  end
+  local function memberAfter(member, offset)
+    if offset == 0 then
+      return member
+    end
+    local low = sub(member, -9) + offset
+    return format('%d%09d', sub(member, 1, -10) + (low - low % 1e9) / 1e9, low % 1e9)
+  end
+  local removalsLeft = 1000
+  local function prune(key, from, to, added)
+    local count, allowed = call('ZCOUNT', key, from, to), math.min(removalsLeft + 2 * added, 1000)
+    if count > allowed and allowed > 0 then
+      call('ZREM', key, unpack(call('ZRANGEBYSCORE', key, from, to, 'LIMIT', '0', allowed)))
+    elseif count > 0 and count <= allowed then
+      call('ZREMRANGEBYSCORE', key, from, to)
+    end
+    removalsLeft = count < removalsLeft and removalsLeft - count or 0
+    return count <= allowed
+  end
+  local LEDGER = 2e15
+  local NO_NODE = { at = 0, number = 0, total = 0, lastRefunded = 0 }
+  local MOST_NODES_REBUILT = 128
+  local WRAP = 2 ^ 53
+  local function minus(a, b)
+    return a >= b and a - b or WRAP - (b - a)
+  end
+  local function plus(a, b)
+    return b < 0 and minus(a, -b) or minus(a, WRAP - b)
+  end
+  local function lowbit(number)
+    local lowest = 1
+    while number % (lowest * 2) == 0 do
+      lowest = lowest * 2
+    end
+    return lowest
+  end
+  local function parseNode(stored, score)
+    local number, extra, total, refunds, lastRefunded, member =
+      string.match(stored, '^(%x+):(%d+):(%d+):(%d+):(%x+):(.*)$')
+    if not number then
+      error("The key's sorted set has an entry that is no part of a log", 0)
+    end
+    return {
+      stored = stored,
+      at = score - LEDGER,
+      number = tonumber(number, 16),
+      extra = extra + 0,
+      total = total + 0,
+      refunds = refunds + 0,
+      lastRefunded = tonumber(lastRefunded, 16),
+      member = member,
+    }
+  end
+  local function encodeNode(node)
+    local sums = format('%012x:%d:%d:%d:', node.number, node.extra, node.total, node.refunds)
+    node.stored = sums .. format('%x:', node.lastRefunded) .. node.member
+    return node.stored
+  end
+  local function saveNodes(log, nodes)
+    for node in pairs(nodes) do
+      call('ZREM', log.key, node.stored)
+      call('ZADD', log.key, text(LEDGER + node.at), encodeNode(node))
+    end
+  end
+  local function appendNode(log, at, member, extra)
+    local newest = log.newest
+    local node = {
+      stored = false,
+      at = at,
+      number = newest.number + 1,
+      extra = extra,
+      total = plus(newest.total, extra),
+      refunds = 0,
+      lastRefunded = newest.lastRefunded,
+      member = member,
+    }
+    log.newest, log.nodes[node.number], log.marks = node, node, log.marks + 1
+    return text(LEDGER + at), encodeNode(node)
+  end
+  local function readNodes(log, back, count)
+    local found = call('ZRANGE', log.key, text(-back - count), text(-1 - back), 'WITHSCORES')
+    local nodes = {}
+    for index = 1, #found, 2 do
+      local score = tonumber(found[index + 1])
+      if score >= LEDGER then
+        local node = parseNode(found[index], score)
+        log.nodes[node.number] = log.nodes[node.number] or node
+        nodes[#nodes + 1] = log.nodes[node.number]
+      end
+    end
+    return nodes
+  end
+  local function nodeAt(log, number)
+    return log.nodes[number] or readNodes(log, log.newest.number - number, 1)[1]
+  end
+  local function nodeOf(log, member, at)
+    local score, ending = text(LEDGER + at), ':' .. member
+    for _, stored in ipairs(log.marks > 0 and call('ZRANGEBYSCORE', log.key, score, score) or {}) do
+      if sub(stored, -#ending) == ending then
+        return nodeAt(log, parseNode(stored, score).number)
+      end
+    end
+  end
+  local function extraAfter(log, start)
+    local count = call('ZCOUNT', log.key, format('(%d', LEDGER + start), '+inf')
+    if count == 0 then
+      return 0
+    end
+    local oldest = nodeAt(log, log.newest.number + 1 - count)
+    local later, number = minus(log.newest.total, oldest.total), oldest.number + 1
+    while number <= log.newest.lastRefunded do
+      later = minus(later, nodeAt(log, number).refunds)
+      number = number + lowbit(number)
+    end
+    return oldest.extra + later
+  end
+  local function addRefund(log, node, amount, changed)
+    while node do
+      node.refunds, changed[node] = plus(node.refunds, amount), true
+      local parent = node.number - lowbit(node.number)
+      node = parent > 0 and nodeAt(log, parent)
+    end
+  end
+  local function setExtra(log, node, extra)
+    local changed = { [log.newest] = true }
+    log.newest.lastRefunded = max(log.newest.lastRefunded, node.number)
+    addRefund(log, node, node.extra - extra, changed)
+    node.extra = extra
+    saveNodes(log, changed)
+  end
+  local function dropEmptyNodes(log, isEmpty)
+    local nodes, kept, stored = readNodes(log, 0, MOST_NODES_REBUILT), {}, {}
+    for index, node in ipairs(nodes) do
+      stored[index], kept[#kept + 1] = node.stored, not isEmpty(node) and node or nil
+    end
+    if #nodes == 0 or 2 * #kept > #nodes then
+      return
+    end
+    local changed, lastRefunded = {}, min(log.newest.lastRefunded, nodes[1].number - 1)
+    local newest = lastRefunded >= 0 and nodeAt(log, nodes[1].number - 1)
+    for index = #nodes, 1, -1 do
+      addRefund(log, nodes[index], -nodes[index].refunds, changed)
+    end
+    for _, node in ipairs(nodes) do
+      log.nodes[node.number], changed[node] = nil, nil
+    end
+    call('ZREM', log.key, unpack(stored))
+    log.newest, log.marks = newest or NO_NODE, log.marks - #nodes
+    if newest then
+      newest.lastRefunded, changed[newest] = lastRefunded, true
+    end
+    saveNodes(log, changed)
+    for _, node in ipairs(kept) do
+      call('ZADD', log.key, appendNode(log, node.at, node.member, node.extra))
+    end
+  end
+  local BLOCK, CLAIM, RECEIPTS = 1e15, 1.25e15, 1.5e15
+  local BELOW_MARKS, BELOW_RECEIPTS, BELOW_LEDGER = '(1e15', '(1.5e15', '(2e15'
+  local Log = { storage = 'sorted-set' }
+  function Log.open(key)
+    local marks = try('ZCOUNT', key, FROM_MARKS, '+inf')
+    if type(marks) ~= 'number' then
+      return not string.find(marks.err, 'WRONGTYPE', 1, true) and error(marks) or nil
+    end
+    local log = {
+      format = Log,
+      key = key,
+      sums = {},
+      blockedUntil = 0,
+      marks = marks,
+      newest = NO_NODE,
+      nodes = {},
+      added = 0,
+    }
+    if marks > 0 then
+      local blockEnd = (call('ZSCORE', key, 'block') or BLOCK) - BLOCK
+      log.blockedUntil = blockEnd > now and blockEnd or 0
+      log.newest = readNodes(log, 0, 1)[1] or NO_NODE
+    end
+    return log
+  end
+  local function proveWritable(log)
+    call('ZADD', log.key, 'XX', '0', '')
+  end
+  local function countAfter(log, start)
+    return call('ZCOUNT', log.key, format('(%d', start), BELOW_MARKS)
+  end
+  function Log.usedAfter(log, start)
+    return countAfter(log, start) + (log.newest ~= NO_NODE and extraAfter(log, start) or 0)
+  end
+  function Log.lastToLeave(log, start, used, room)
+    local count = log.newest == NO_NODE and used or countAfter(log, start)
+    local function timeOf(nth)
+      if nth > count then
+        return log.newest.at -- a node can outlive an admission that another program pruned
+      end
+      local rank = text(nth - 1 - count - log.marks)
+      return math.ceil(call('ZRANGE', log.key, rank, rank, 'WITHSCORES')[2])
+    end
+    if used == count then
+      return timeOf(used - room)
+    end
+    local low, high = 1, count + 1
+    while low < high do
+      local nth = min(2 * low - 1, math.floor((low + high) / 2))
+      if Log.usedAfter(log, timeOf(nth)) <= room then
+        high = nth
+      else
+        low = nth + 1
+      end
+    end
+    return timeOf(low)
+  end
+  function Log.recall(log, step, cost, calls)
+    local member = memberAfter(step.member, step.offset)
+    local at = call('ZSCORE', log.key, member)
+      or step.verb == 'reserve' and call('ZSCORE', log.key, 'r' .. member)
+    if at then
+      local node = step.verb == 'share' and nodeOf(log, member, at)
+      return node and min(calls, (node.extra + 1) / cost) or 1, tonumber(at)
+    end
+  end
+  local function addMark(log, score, member)
+    log.marks = log.marks + call('ZADD', log.key, text(score), member)
+  end
+  local function removeMark(log, member)
+    log.marks = log.marks - call('ZREM', log.key, member)
+  end
+  function Log.add(log, step, cost, calls)
+    local reserves = step.verb == 'reserve'
+    if step.verb == 'share' then
+      cost, calls = cost * calls, 1
+    end
+    local hasNode = cost > 1 or reserves
+    local at = hasNode and max(now, log.newest.at) or now
+    local atText = text(at)
+    for offset = step.offset, step.offset + calls - 1 do
+      local member = (reserves and 'r' or '') .. memberAfter(step.member, offset)
+      if hasNode then
+        call('ZADD', log.key, atText, member, appendNode(log, at, member, cost - 1))
+      else
+        call('ZADD', log.key, atText, member)
+      end
+      if reserves then
+        addMark(log, RECEIPTS + at, 'open:' .. member)
+      end
+    end
+    log.added = log.added + calls
+    return at
+  end
+  function Log.openReceipts(log, start)
+    return call('ZCOUNT', log.key, format('(%d', RECEIPTS + start), BELOW_LEDGER)
+  end
+  function Log.find(log, member)
+    local at = tonumber(call('ZSCORE', log.key, member))
+    local node = at and nodeOf(log, member, at)
+    return at, node and node.extra + 1 or 1, node
+  end
+  local function isEmpty(node)
+    return node.extra == 0 and sub(node.member, 1, 1) ~= 'r'
+  end
+  function Log.setCost(log, member, cost, closes)
+    local at, held, node = Log.find(log, member)
+    local name, extra = member, max(0, cost - 1)
+    proveWritable(log)
+    if sub(member, 1, 1) == 'r' and (closes or cost == 0) then
+      name = sub(member, 2)
+      removeMark(log, 'open:' .. member)
+    end
+    if node and (extra ~= node.extra or name ~= member) then
+      node.member = name
+      setExtra(log, node, extra)
+    elseif not node and cost > held then
+      at = max(at, log.newest.at)
+      call('ZADD', log.key, appendNode(log, at, name, extra))
+      log.keepUntil = max(log.keepUntil or 0, at + log.policy.retention)
+    end
+    if cost > 0 and name ~= member then
+      call('ZADD', log.key, text(at), name)
+    end
+    if cost == 0 or name ~= member then
+      call('ZREM', log.key, member)
+    end
+    log.emptied = log.emptied or node and extra == 0
+  end
+  function Log.giveBack(log, refund, start)
+    local at, held = Log.find(log, refund.admission)
+    if at and at > start then
+      Log.setCost(log, refund.admission, min(held, refund.keep))
+      return true
+    end
+  end
+  function Log.setBlock(log, moment)
+    if moment > 0 then
+      addMark(log, BLOCK + moment, 'block')
+    else
+      proveWritable(log)
+      removeMark(log, 'block')
+    end
+  end
+  function Log.claimOf(log)
+    local from = format('(%d', CLAIM + now)
+    local found = log.marks > 0
+        and call('ZRANGEBYSCORE', log.key, from, BELOW_RECEIPTS, 'WITHSCORES', 'LIMIT', '0', '1')
+      or {}
+    return found[1] and tonumber(sub(found[1], #'claim:' + 1)), found[2] and found[2] - CLAIM
+  end
+  function Log.setClaim(log, writer, moment)
+    if moment > 0 then
+      addMark(log, CLAIM + moment, 'claim:' .. text(writer))
+    else
+      removeMark(log, 'claim:' .. text(writer))
+    end
+  end
+  local function expiryOf(log)
+    local expiry = call(hasExpireTime and 'PEXPIRETIME' or 'PTTL', log.key)
+    return (hasExpireTime or expiry < 0) and expiry or now + expiry
+  end
+  function Log.lastsUntil(log, moment)
+    return expiryOf(log) >= moment
+  end
+  local function pruneAll(log)
+    local start, added = now - log.policy.retention, log.added
+    local pruned = prune(log.key, '0', text(start), added)
+    if log.marks > 0 then
+      pruned = prune(log.key, text(LEDGER), text(LEDGER + start), added) and pruned
+      if call('ZCOUNT', log.key, FROM_MARKS, BELOW_LEDGER) > 0 then
+        prune(log.key, FROM_MARKS, text(BLOCK + now), 1)
+        prune(log.key, text(CLAIM), text(CLAIM + now), 1)
+        pruned = prune(log.key, text(RECEIPTS), text(RECEIPTS + start), added) and pruned
+      end
+    end
+    return pruned
+  end
+  function Log.save(log)
+    if log.emptied and log.marks > 2 * countAfter(log, -1) + 16 then
+      dropEmptyNodes(log, isEmpty)
+    end
+    if not log.keepUntil then
+      return
+    end
+    local stamp, expiry = stampFor(log.policy.retention), expiryOf(log)
+    if expiry == stamp + 1 and log.keepUntil <= expiry then
+      return
+    end
+    proveWritable(log)
+    local wanted = log.added > 0 and pruneAll(log) and stamp + 1 or stamp + 3
+    wanted = max(wanted, log.keepUntil, (expiry == stamp or expiry == stamp + 2) and 0 or expiry)
+    call('PEXPIREAT', log.key, text(wanted + 1 - wanted % 2))
+  end
+  function Log.delete(log, inSlices)
+    proveWritable(log)
+    if call('ZCARD', log.key) <= removalsLeft then
+      removalsLeft = removalsLeft - call('ZCARD', log.key)
+    elseif try('UNLINK', log.key) == 1 then
+      return 1
+    elseif inSlices then
+      prune(log.key, '-inf', '+inf', 8)
+      return 2
+    end
+    return call('DEL', log.key)
+  end
+  local EXACT_ENTRIES, MOST_RECENT_ENTRIES, RECENT_MS = 128, 1000, 10000
+  local function newestAdmissions(log, count)
+    if count == 0 then
+      return {}
+    end
+    return call('ZRANGE', log.key, text(-count - log.marks), text(-1 - log.marks), 'WITHSCORES')
+  end
+  local function readNewest(log, start, units)
+    local found, boundary = newestAdmissions(log, min(countAfter(log, start), EXACT_ENTRIES)), start
+    local nodes = log.newest ~= NO_NODE and readNodes(log, 0, EXACT_ENTRIES) or {}
+    if #found == 2 * EXACT_ENTRIES then
+      boundary = math.ceil(found[2])
+    end
+    if #nodes == EXACT_ENTRIES then
+      boundary = max(boundary, nodes[1].at)
+    end
+    local function add(at, amount)
+      if at > boundary and amount > 0 then
+        units[at] = (units[at] or 0) + amount
+      end
+    end
+    for index = 2, #found, 2 do
+      add(math.ceil(found[index]), 1)
+    end
+    for _, node in ipairs(nodes) do
+      add(node.at, node.extra)
+    end
+    return boundary
+  end
+  function Log.unitsByTime(log, start, cellOf)
+    local units = {}
+    local upper = readNewest(log, start, units)
+    local counted = upper > start and Log.usedAfter(log, upper)
+    local later = counted and countAfter(log, upper)
+    while upper > start do
+      local rank = text(-1 - later - log.marks)
+      local at = math.ceil(call('ZRANGE', log.key, rank, rank, 'WITHSCORES')[2] or start)
+      at = at > start and min(at, upper) or upper
+      upper = call('ZCOUNT', log.key, format('(%d', start), text(at)) > 0
+          and max(start, cellOf(at) - 1)
+        or start
+      later = countAfter(log, upper)
+      local used = later + (log.newest ~= NO_NODE and extraAfter(log, upper) or 0)
+      units[at], counted = used > counted and used - counted or nil, used
+    end
+    return units
+  end
+  function Log.recentAdmissions(log)
+    return newestAdmissions(log, min(countAfter(log, now - RECENT_MS), MOST_RECENT_ENTRIES))
+  end
+  function Log.receiptsAfter(log, start)
+    local receipts, from = {}, format('(%d', RECEIPTS + start)
+    for _, mark in ipairs(log.marks > 0 and call('ZRANGEBYSCORE', log.key, from, BELOW_LEDGER) or {}) do
+      local member = sub(mark, #'open:' + 1)
+      local at, cost = Log.find(log, member)
+      receipts[#receipts + 1] = at and { member = member, at = at, cost = cost }
+    end
+    return receipts
+  end
+  return Log
+end
+local logs, loaded = {}, {}
+local conversionsLeft = 8
+local function compact()
+  loaded.compact = loaded.compact or loadCompact()
+  return loaded.compact
+end
+local function sortedSet()
+  loaded.sortedSet = loaded.sortedSet or loadSortedSet()
+  return loaded.sortedSet
+end
+local function find(key, policy)
+  local value = fetched[key]
+  if not value then
+    if policy.storage == 'compact' and try('ZCARD', key) == 0 then
+      return compact().create(key)
+    end
+    local log = sortedSet().open(key)
+    if log then
+      return log
+    end
+    value = try('GET', key)
+  end
+  return type(value) == 'string' and compact().open(key, value)
+    or error('WRONGTYPE The key holds something other than a log', 0)
+end
+local function open(key, policy)
+  local log = logs[key] or find(key, policy)
+  if not log.policy or policy.retention > log.policy.retention then
+    log.policy = policy
+  end
+  logs[key] = log
+  return log
+end
+local function change(log, keepUntil)
+  local converts = log.policy.storage == 'compact' and log.format.storage ~= 'compact'
+  if converts and not log.changed and not log.hasDecided and conversionsLeft > 0 then
+    log = compact().convert(log)
+    logs[log.key], conversionsLeft = log, conversionsLeft - (log.count > 16 and 1 or 1 / 16)
+  end
+  log.changed, log.keepUntil = true, keepUntil and max(keepUntil, log.keepUntil or 0) or log.keepUntil
+  return log
+end
+local function remember(log, step, calls, at)
+  if log.format.remember then
+    log.format.remember(log, step, calls, at)
+  elseif log.policy.storage == 'compact' then
+    log.hasDecided = true
+  end
+end
+local function delete(key, policy, inSlices)
+  local log = logs[key]
+    or type(try('ZCARD', key)) == 'number' and { key = key, format = sortedSet() }
+    or find(key, policy)
+  logs[key], fetched[key] = nil, false
+  return log.format.delete(log, inSlices)
+end
+local MOST_OPEN_RECEIPTS, MOST_UNITS = 10000, 2 ^ 53 - 1
+local CLAIM_LEASE_MS, CLAIM_GRACE_MS = 5000, 100
+local function usedIn(log, length)
+  local used = log.sums[length]
+  if not used then
+    used = log.format.usedAfter(log, now - length)
+    log.sums[length] = used
+  end
+  return used
+end
+local function fitting(part)
+  local log, cost, calls = part.log, part.cost, math.huge
+  for window, length in ipairs(part.policy.windows) do
+    local free = part.limits[window] - usedIn(log, length)
+    calls = min(calls, (free - math.fmod(free, cost)) / cost)
+  end
+  return log.blockedUntil > 0 and 0 or max(calls, 0)
+end
+local AT, BLOCKED_UNTIL = 3, 4
+local function verdictOf(part, calls, allowed, charged)
+  local log, cost, opensAt = part.log, part.cost, now
+  local verdict = { calls, allowed and 1 or 0, now, allowed and 0 or log.blockedUntil, 0, 0 }
+  for window, length in ipairs(part.policy.windows) do
+    local limit, used, roomAt = part.limits[window], usedIn(log, length), now
+    if cost > limit then
+      opensAt, roomAt = nil, now + length
+    elseif not allowed and cost > limit - used then
+      roomAt = log.format.lastToLeave(log, now - length, used, limit - cost) + length
+    end
+    opensAt, used = opensAt and max(opensAt, roomAt), max(0, used - charged)
+    verdict[3 + 2 * window] = used < 1e15 and used or format('%.0f', used)
+    verdict[4 + 2 * window] = roomAt
+  end
+  return verdict, opensAt
+end
+local function peek(part)
+  return (verdictOf(part, 1, fitting(part) > 0, 0))
+end
+local function setBlock(log, moment)
+  log = change(log, moment > 0 and max(moment, now + log.policy.retention) or nil)
+  log.format.setBlock(log, moment)
+  log.blockedUntil = moment
+  return log
+end
+local function claimAgainst(log, step)
+  if step.verb == 'wait' or step.verb == 'claim' then
+    local claimant, claimedUntil = log.format.claimOf(log)
+    log.hasOwnClaim = claimant == step.writer
+    return claimant ~= step.writer and claimedUntil
+  end
+end
+local function admit(part, step, calls)
+  local log = change(logs[part.log.key])
+  part.log, part.verdict = log, verdictOf(part, calls, true, 0)
+  local at = log.format.add(log, step, part.cost, calls)
+  part.verdict[AT], log.keepUntil = at, max(log.keepUntil or 0, at + log.policy.retention)
+  for length, used in pairs(log.sums) do
+    log.sums[length] = used + part.cost * calls
+  end
+  if log.hasOwnClaim and (step.verb == 'wait' or step.verb == 'claim') then
+    log.format.setClaim(log, step.writer, 0)
+  end
+  return at
+end
+local function deny(part, step, calls)
+  local log, policy, verb = logs[part.log.key], part.policy, step.verb
+  local verdict, opensAt = verdictOf(part, calls, false, 0)
+  local claimedUntil = claimAgainst(log, step)
+  part.verdict = verdict
+  if claimedUntil then
+    verdict[6] = max(verdict[6], claimedUntil)
+  end
+  if not opensAt or opensAt == now or log.blockedUntil > 0 then
+    return
+  elseif verb == 'claim' and not claimedUntil then
+    local claimEnd = min(opensAt, now + CLAIM_LEASE_MS) + CLAIM_GRACE_MS
+    log = change(log, max(claimEnd, opensAt))
+    log.format.setClaim(log, step.writer, claimEnd)
+  elseif policy.blockDuration > 0 and verb ~= 'wait' and verb ~= 'claim' then
+    verdict[BLOCKED_UNTIL] = setBlock(log, now + policy.blockDuration).blockedUntil
+  elseif not log.format.lastsUntil(log, opensAt) and not log.keepUntil then
+    change(log, now + policy.retention)
+  end
+end
+local function decide(parts, step, calls)
+  local fit, repeats, repeatAt = calls, nil, nil
+  for _, part in ipairs(parts) do
+    local log = part.log
+    if not repeatAt then
+      local count, at = log.format.recall(log, step, part.cost, calls)
+      repeats, repeatAt = count or repeats, at
+    end
+    fit = claimAgainst(log, step) and 0 or min(fit, fitting(part))
+  end
+  for _, part in ipairs(step.verb == 'reserve' and fit > 0 and not repeats and parts or {}) do
+    if part.log.format.openReceipts(part.log, now - part.policy.longest) >= MOST_OPEN_RECEIPTS then
+      error(format('RECEIPTSFULL The key has %d open receipts', MOST_OPEN_RECEIPTS), 0)
+    end
+  end
+  local decided = repeats or fit > 0 and fit or calls
+  for _, part in ipairs(parts) do
+    local at = repeatAt
+    if repeatAt then
+      part.verdict = verdictOf(part, decided, true, part.cost * decided)
+      part.verdict[AT] = repeatAt
+    elseif repeats or fit == 0 then
+      deny(part, step, decided)
+    else
+      at = admit(part, step, decided)
+    end
+    part.log = logs[part.log.key]
+    remember(part.log, step, decided, at)
+  end
+  return decided
+end
+local function giveBack(log, refund)
+  local made = log.format.giveBack(log, refund, now - log.policy.longest)
+  log.changed, log.sums = log.changed or made, {}
+  return made and 1 or 0
+end
+local function settle(log, member, cost)
+  local at, held = log.format.find(log, member)
+  if not at or at <= now - log.policy.longest then
+    return 0
+  end
+  local most = held + max(0, MOST_UNITS - usedIn(log, log.policy.retention))
+  log.format.setCost(log, member, min(cost or held, most), true)
+  log.changed, log.sums = true, {}
+  return 1
+end
+local function block(log, duration, firstSent)
+  if log.blockedUntil >= (firstSent > 0 and min(firstSent, now) or now) + duration then
+    return 0
+  end
+  setBlock(log, now + duration)
+  return 1
+end
+local function unblock(log)
+  if log.blockedUntil == 0 then
+    return 0
+  end
+  setBlock(log, 0)
+  return 1
+end
+local function probe(key)
+  if type(try('ZCARD', key)) == 'number' then
+    call('ZADD', key, 'XX', '0', '')
+  end
+  local function info(section, field)
+    local report = try('INFO', section)
+    return type(report) == 'string' and string.match(report, field .. ':([%w-]+)') or ''
+  end
+  return { info('memory', 'maxmemory_policy'), info('cluster', 'cluster_enabled') }
+end
+local function readPolicy(storage, position)
+  local policy = {
+    storage = storage,
+    retention = ARGV[position] + 0,
+    blockDuration = ARGV[position + 1] + 0,
+    windows = {},
+    limits = {},
+    longest = 0,
+  }
+  for window = 1, ARGV[position + 2] + 0 do
+    policy.windows[window] = ARGV[position + 1 + 2 * window] + 0
+    policy.limits[window] = ARGV[position + 2 + 2 * window] + 0
+    policy.longest = max(policy.longest, policy.windows[window])
+  end
+  return policy, position + 3 + 2 * #policy.windows
+end
+local policies = { [0] = (readPolicy(STORAGE, 2)) }
+local function newStep(verb, member)
+  local writer, counter = partsOf(member)
+  return { verb = verb, member = member, offset = 0, writer = writer, counter = counter }
+end
+local function runDecision(key, name, position)
+  local policy = policies[0]
+  local part = { log = open(key, policy), policy = policy, cost = 1, limits = policy.limits }
+  local calls, step = 1
+  if lengthOf(name) then
+    part.cost, part.limits = ARGV[position + 1] + 0, {}
+    for window = 1, windowCount do
+      part.limits[window] = ARGV[position + 1 + window] + 0
+    end
+    if name == 'peek' then
+      return { peek(part) }
+    end
+    step, calls = newStep(name, ARGV[position + windowCount + 3]), ARGV[position + windowCount + 2] + 0
+  else
+    step = newStep('take', name)
+  end
+  local verdicts = {}
+  while step.offset < calls do
+    local decided = decide({ part }, step, calls - step.offset)
+    step.offset, verdicts[#verdicts + 1] = step.offset + decided, part.verdict
+  end
+  return verdicts
+end
+local function runStep(key, position)
+  local name = ARGV[position]
+  local function number(offset)
+    return ARGV[position + offset] + 0
+  end
+  if name == 'probe' then
+    return probe(key)
+  elseif name == 'reset' or name == 'clear' then
+    return delete(key, policies[0], name == 'clear')
+  elseif name == 'refund' then
+    return giveBack(open(key, policies[0]), { admission = ARGV[position + 1], keep = number(2) })
+  elseif name == 'giveback' then
+    local refund = newStep(name, ARGV[position + 2])
+    refund.admission, refund.at, refund.seen = ARGV[position + 3], number(4), number(5)
+    refund.units, refund.keep, refund.firstSent = number(6), number(7), number(8)
+    return giveBack(open(key, policies[number(1)]), refund)
+  elseif name == 'settle' then
+    local log = open(key, policies[number(1)])
+    return settle(log, 'r' .. ARGV[position + 2], tonumber(ARGV[position + 3]))
+  elseif name == 'block' then
+    return block(open(key, policies[number(1)]), number(2), number(3))
+  elseif name == 'unblock' then
+    return unblock(open(key, policies[number(1)]))
+  end
+  return runDecision(key, name, position)
+end
+local function failure(thrown)
+  return { 'error', type(thrown) == 'table' and thrown.err or thrown }
+end
+local function runCall(parts, step, before)
+  for index, part in ipairs(parts) do
+    part.log = open(KEYS[before + index], part.policy)
+  end
+  if step.verb ~= 'peek' then
+    decide(parts, step, 1)
+  end
+  for index, part in ipairs(parts) do
+    reply[before + index + 1] = { step.verb == 'peek' and peek(part) or part.verdict }
+  end
+end
+local function runAll(done, position)
+  local step, parts = newStep(ARGV[position + 1], ARGV[position + 3]), {}
+  for index = 1, ARGV[position + 4] + 0 do
+    local policy, cost = policies[ARGV[position + 3 + 2 * index] + 0], ARGV[position + 4 + 2 * index]
+    parts[index] = { policy = policy, cost = cost + 0, limits = policy.limits }
+  end
+  for offset = 0, ARGV[position + 2] - 1 do
+    step.offset = offset
+    local ok, thrown = pcall(runCall, parts, step, done)
+    for index = done + 1, ok and 0 or done + #parts do
+      reply[index + 1] = failure(thrown)
+      if logs[KEYS[index]] then
+        remember(logs[KEYS[index]], step, 1, false)
+      end
+    end
+    done = done + #parts
+  end
+  return done, position + 5 + 2 * #parts
+end
+local done, position, lastStep = 0, firstStep, nil
+while done < #KEYS do
+  local name = ARGV[position]
+  if name == 'policy' then
+    policies[#policies + 1], position = readPolicy(ARGV[position + 1], position + 2)
+  elseif name == 'all' then
+    done, position = runAll(done, position)
+  else
+    if name then
+      lastStep, position = position, position + (lengthOf(name) or 1)
+    end
+    done = done + 1
+    if not reply[done + 1] then
+      local ok, answer = pcall(runStep, KEYS[done], lastStep)
+      reply[done + 1] = ok and answer or failure(answer)
+    end
+  end
+end
+local failures = nil
+for key, log in pairs(logs) do
+  if log.changed then
+    local ok, thrown = pcall(log.format.save, log)
+    if not ok then
+      failures = failures or {}
+      failures[key] = failure(thrown)
+    end
+  end
+end
+for index = 1, failures and #KEYS or 0 do
+  reply[index + 1] = failures[KEYS[index]] or reply[index + 1]
+end
+return reply

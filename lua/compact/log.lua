@@ -1,0 +1,235 @@
+-- Format 2 behind the log operations, which common/rules.lua lists. Changes are made to a copy in
+-- Lua, and written once at the end of the call.
+
+-- the block's end, the claim's end, the claimant
+local BLOCK, BLOCK_SIZE, HAS_BLOCK = '>I6I6I6', 18, 128
+-- After the writer and the counter: the admission's time and its cost.
+local RECEIPT, RECEIPT_SIZE, RECEIPT_ID_SIZE = '>I6I7', 22, 9
+-- Stands for the writer in the note that says when the key was converted.
+local CONVERSION = 0x636f6e766572
+local LONGEST_DOUBT_MS = 600000
+
+local Log, shapesByWidths = { storage = 'compact' }, {}
+
+-- #include compact/records.lua
+-- #include compact/notes.lua
+
+local function newLog(key, born, widths)
+  shapesByWidths[widths] = shapesByWidths[widths] or shapeOf(widths)
+  local origin = (born - born % 1000) / 1000
+  return {
+    format = Log,
+    key = key,
+    policy = false,
+    sums = {},
+    keepUntil = false,
+    changed = false,
+    blockedUntil = 0,
+    claimedUntil = 0,
+    claimant = 0,
+    born = born,
+    origin = origin,
+    expiry = 0,
+    widths = widths,
+    shape = shapesByWidths[widths],
+    records = '',
+    count = 0,
+    unmerged = 0,
+    newest = origin,
+    total = 0,
+    pending = 0, -- units admitted in this call and not yet in a record
+    receipts = '',
+    notes = {},
+    otherNotes = '',
+    storedSize = 0,
+    untouched = 0, -- how many bytes at the start are as Redis has them
+  }
+end
+
+function Log.create(key, born)
+  return newLog(key, born or nowMicros, 49)
+end
+
+-- Returns nothing if the value isn't a log.
+function Log.open(key, value)
+  if #value < TRAILER_SIZE then
+    return
+  end
+  local born, expiry, widths, count, unmerged, receipts, signature =
+    read(TRAILER, value, #value - TRAILER_SIZE + 1)
+  if signature > SIGNATURE and signature < SIGNATURE + 254 then
+    error(format('LATERFORMAT The key is in stored format %d', signature % 256), 0)
+  end
+  local log = newLog(key, born, widths % HAS_BLOCK)
+  if signature ~= SIGNATURE or not log.shape then
+    return
+  end
+  local recordsEnd = count * log.shape.size
+  local blockEnd = recordsEnd + (widths >= HAS_BLOCK and BLOCK_SIZE or 0)
+  local receiptsEnd = blockEnd + receipts * RECEIPT_SIZE
+  if receiptsEnd > #value - TRAILER_SIZE then
+    return
+  end
+  log.expiry, log.count, log.unmerged = expiry, count, unmerged
+  log.records, log.storedSize, log.untouched = sub(value, 1, recordsEnd), #value, recordsEnd
+  log.receipts = sub(value, blockEnd + 1, receiptsEnd)
+  log.otherNotes = sub(value, receiptsEnd + 1, -TRAILER_SIZE - 1)
+  if count > 0 then
+    log.newest, log.total = recordAt(log, count)
+  end
+  if widths >= HAS_BLOCK then
+    log.blockedUntil, log.claimedUntil, log.claimant = read(BLOCK, value, recordsEnd + 1)
+    log.blockedUntil = log.blockedUntil > now and log.blockedUntil or 0
+  end
+  return log
+end
+
+local function flush(log)
+  if log.pending > 0 then
+    appendRecord(log, max(now, log.newest), log.pending)
+    log.pending = 0
+  end
+end
+
+function Log.usedAfter(log, start)
+  return log.total - select(2, recordsThrough(log, start)) + log.pending
+end
+
+function Log.lastToLeave(log, _, _, room)
+  flush(log)
+  return (recordAt(
+    log,
+    firstRecord(log, 1, function(_, total)
+      return log.total - total <= room
+    end)
+  ))
+end
+
+function Log.add(log, step, cost, calls)
+  local at = max(now, log.newest)
+  log.pending = log.pending + cost * calls
+  if step.verb == 'reserve' then
+    local id = pack('>I6I3', step.writer, step.counter + step.offset)
+    log.receipts = log.receipts .. id .. pack(RECEIPT, at, cost)
+  end
+  return at
+end
+
+function Log.openReceipts(log, start)
+  local position = 1
+  while position < #log.receipts and read(RECEIPT, log.receipts, position + RECEIPT_ID_SIZE) <= start do
+    position = position + RECEIPT_SIZE
+  end
+  return (#log.receipts - position + 1) / RECEIPT_SIZE
+end
+
+local function receiptId(member)
+  return pack('>I6I3', partsOf(sub(member, 2)))
+end
+
+-- Only a reservation can be found by its member.
+function Log.find(log, member)
+  local id, position = receiptId(member), 0
+  repeat
+    position = sub(member, 1, 1) == 'r' and string.find(log.receipts, id, position + 1, true)
+  until not position or position % RECEIPT_SIZE == 1
+  if position then
+    local at, cost = read(RECEIPT, log.receipts, position + RECEIPT_ID_SIZE)
+    return at, cost, position
+  end
+end
+
+function Log.setCost(log, member, cost, closes)
+  local at, held, position = Log.find(log, member)
+  local receipt = (closes or cost == 0) and '' or receiptId(member) .. pack(RECEIPT, at, cost)
+  log.receipts = sub(log.receipts, 1, position - 1)
+    .. receipt
+    .. sub(log.receipts, position + RECEIPT_SIZE)
+  if cost ~= held then
+    flush(log)
+    adjustRecords(log, at, cost - held)
+  end
+end
+
+-- An admission has no name here, so it is told what is to go, and the note keeps that to once.
+function Log.giveBack(log, refund, start)
+  if sub(refund.admission, 1, 1) == 'r' then
+    local at, held = Log.find(log, refund.admission)
+    if at and at > start then
+      Log.setCost(log, refund.admission, min(held, refund.keep))
+      return true
+    end
+    return false
+  elseif not refund.writer then
+    return false
+  end
+  local repeats, madeAt = Log.recall(log, refund, 0, 1)
+  if repeats then
+    return madeAt
+  end
+  -- An earlier copy may have run and left no note: too long ago, or on the sorted set.
+  local mayHaveRun = refund.firstSent > 0
+    and refund.firstSent <= max(now - LONGEST_DOUBT_MS, noteOf(log, CONVERSION).at)
+  local made = refund.at > start and refund.seen >= log.born and not mayHaveRun
+  Log.remember(log, refund, 1, made and max(now, log.newest))
+  if made then
+    noteOf(log, refund.writer).life = max(noteLife, REFUND_NOTE_LIFE)
+    flush(log)
+    adjustRecords(log, refund.at, -refund.units)
+  end
+  return made
+end
+
+-- The rules have set `blockedUntil`, which is all that there is to save.
+function Log.setBlock() end
+
+function Log.claimOf(log)
+  if log.claimedUntil > now then
+    return log.claimant, log.claimedUntil
+  end
+end
+
+function Log.setClaim(log, writer, moment)
+  log.claimant, log.claimedUntil = writer, moment
+end
+
+function Log.lastsUntil(log, moment)
+  return log.expiry * 1000 >= moment
+end
+
+function Log.save(log)
+  flush(log)
+  dropExpiredRecords(log)
+  local isLong = log.count > EXACT_RECORDS + RECORDS_BETWEEN_MERGES
+  if isLong and log.unmerged >= RECORDS_BETWEEN_MERGES then
+    mergeRecords(log)
+  end
+  local receipts = Log.openReceipts(log, now - log.policy.retention)
+  local hasBlock = log.blockedUntil > 0 or log.claimedUntil > now
+  local widths = log.widths + (hasBlock and HAS_BLOCK or 0)
+  local expiry = max(log.expiry, math.ceil((log.keepUntil or now + 1) / 1000))
+  local rest = (hasBlock and pack(BLOCK, log.blockedUntil, log.claimedUntil, log.claimant) or '')
+    .. sub(log.receipts, #log.receipts - receipts * RECEIPT_SIZE + 1)
+    .. packNotes(log)
+    .. pack(TRAILER, log.born, expiry, widths, log.count, log.unmerged, receipts, SIGNATURE)
+
+  local size = #log.records + #rest
+  if log.untouched > 0 and expiry == log.expiry and size >= log.storedSize and size <= LONGEST_GROWN then
+    return call('SETRANGE', log.key, text(log.untouched), sub(log.records, log.untouched + 1) .. rest)
+  elseif log.replaces then
+    -- The history goes only once it is sure that SET will pass.
+    call('SET', log.key, '', 'NX', 'PX', '1')
+    try('UNLINK', log.key)
+  end
+  call('SET', log.key, log.records .. rest, 'PXAT', text(expiry * 1000))
+end
+
+function Log.delete(log)
+  call('SET', log.key, '', 'NX', 'PX', '1') -- fails like any write on a full server
+  call('DEL', log.key)
+  return log.storedSize > 0 and 1 or 0
+end
+
+-- #include compact/convert.lua
+
+return Log

@@ -1,0 +1,20 @@
+-- A sliding-window log of bounded size: one string per key, any number of keys per call.
+-- docs/script.md has the calling convention and the stored formats.
+
+local STORAGE = 'compact'
+
+-- #include common/header.lua
+-- #include compact/layout.lua
+-- #include compact/first_pass.lua
+-- #include common/tools.lua
+
+local function loadCompact()
+  -- #include compact/log.lua
+end
+
+local function loadSortedSet()
+  -- #include sorted_set/upkeep.lua
+  -- #include sorted_set/log.lua
+end
+
+-- #include common/second_pass.lua

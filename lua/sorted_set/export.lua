@@ -1,0 +1,72 @@
+-- Reads a sorted set for conversion, in a time that doesn't grow with its length.
+
+local EXACT_ENTRIES, MOST_RECENT_ENTRIES, RECENT_MS = 128, 1000, 10000
+
+-- The admissions with ranks `-count` to -1, as a flat list of members and scores.
+local function newestAdmissions(log, count)
+  if count == 0 then
+    return {}
+  end
+  return call('ZRANGE', log.key, text(-count - log.marks), text(-1 - log.marks), 'WITHSCORES')
+end
+
+-- Adds the units of the newest entries to `units`, by time. Returns the time up to which there are
+-- more.
+local function readNewest(log, start, units)
+  local found, boundary = newestAdmissions(log, min(countAfter(log, start), EXACT_ENTRIES)), start
+  local nodes = log.newest ~= NO_NODE and readNodes(log, 0, EXACT_ENTRIES) or {}
+  if #found == 2 * EXACT_ENTRIES then
+    boundary = math.ceil(found[2])
+  end
+  if #nodes == EXACT_ENTRIES then
+    boundary = max(boundary, nodes[1].at)
+  end
+  local function add(at, amount)
+    if at > boundary and amount > 0 then
+      units[at] = (units[at] or 0) + amount
+    end
+  end
+  for index = 2, #found, 2 do
+    add(math.ceil(found[index]), 1)
+  end
+  for _, node in ipairs(nodes) do
+    add(node.at, node.extra)
+  end
+  return boundary
+end
+
+-- Returns the units by time. Older ones are summed by cell, at the time of the cell's last
+-- admission. `cellOf` gives the start of a time's cell.
+function Log.unitsByTime(log, start, cellOf)
+  local units = {}
+  local upper = readNewest(log, start, units)
+  local counted = upper > start and Log.usedAfter(log, upper)
+  local later = counted and countAfter(log, upper)
+  while upper > start do
+    local rank = text(-1 - later - log.marks)
+    local at = math.ceil(call('ZRANGE', log.key, rank, rank, 'WITHSCORES')[2] or start)
+    at = at > start and min(at, upper) or upper
+    upper = call('ZCOUNT', log.key, format('(%d', start), text(at)) > 0
+        and max(start, cellOf(at) - 1)
+      or start
+    later = countAfter(log, upper)
+    local used = later + (log.newest ~= NO_NODE and extraAfter(log, upper) or 0)
+    units[at], counted = used > counted and used - counted or nil, used
+  end
+  return units
+end
+
+-- The admissions whose steps may yet be sent again, as a flat list of members and scores.
+function Log.recentAdmissions(log)
+  return newestAdmissions(log, min(countAfter(log, now - RECENT_MS), MOST_RECENT_ENTRIES))
+end
+
+function Log.receiptsAfter(log, start)
+  local receipts, from = {}, format('(%d', RECEIPTS + start)
+  for _, mark in ipairs(log.marks > 0 and call('ZRANGEBYSCORE', log.key, from, BELOW_LEDGER) or {}) do
+    local member = sub(mark, #'open:' + 1)
+    local at, cost = Log.find(log, member)
+    receipts[#receipts + 1] = at and { member = member, at = at, cost = cost }
+  end
+  return receipts
+end

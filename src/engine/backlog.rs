@@ -1,0 +1,52 @@
+//! Resets and refunds that an outage kept from the store, until it is back.
+
+use indexmap::IndexMap;
+
+use crate::model::error::Error;
+use crate::model::key::Key;
+use crate::model::operation::{Action, Operation};
+
+pub const MOST_IN_BACKLOG: usize = 10_000;
+
+#[derive(Default)]
+pub struct Backlog {
+    /// Each key's operations in order, and the error that the last of them met.
+    by_key: IndexMap<Key, (Vec<Operation>, Option<Error>), ahash::RandomState>,
+    count: usize,
+}
+
+impl Backlog {
+    pub fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+
+    /// Returns false if there is no room for it.
+    pub fn push(&mut self, operation: &Operation, error: &Error) -> bool {
+        if matches!(operation.action, Action::Reset) {
+            self.take(operation.key());
+        }
+        if self.count >= MOST_IN_BACKLOG {
+            return false;
+        }
+        let (operations, last_error) = self.by_key.entry(operation.key().clone()).or_default();
+        operations.push(Operation { calls: Default::default(), ..operation.clone() });
+        *last_error = Some(error.clone());
+        self.count += 1;
+        true
+    }
+
+    /// Nothing may reach the store ahead of a key's backlog, so it fails as that did.
+    pub fn error_for(&self, key: &str) -> Option<Error> {
+        if self.is_empty() { None } else { self.by_key.get(key)?.1.clone() }
+    }
+
+    pub fn take(&mut self, key: &str) -> Vec<Operation> {
+        let (operations, _) = self.by_key.swap_remove(key).unwrap_or_default();
+        self.count -= operations.len();
+        operations
+    }
+
+    pub fn keys(&self) -> Vec<Key> {
+        self.by_key.keys().cloned().collect()
+    }
+}

@@ -1,0 +1,117 @@
+//! What each call came to, until its caller collects it, and the count of them.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use super::limiter::Limiter;
+use crate::model::admission::Admission;
+use crate::model::decision::{Decision, Verdict};
+use crate::model::error::{Error, Result};
+use crate::model::operation::{Action, CallId, Operation, Verb};
+use crate::store::Answer;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Decided(Decision),
+    /// For a refund, with the units given back. For another change, 1 if there was one to make.
+    Changed(u64),
+    /// The keys can't be decided in one step: for now, or (`lasting`) ever. Nothing was charged.
+    Apart {
+        lasting: bool,
+    },
+    Failed(Error),
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counters {
+    /// This and the next three leave out peeks, and the denials that a waiter meets.
+    pub allowed: u64,
+    pub denied: u64,
+    pub degraded: u64,
+    pub cached: u64,
+    pub failed: u64,
+}
+
+#[derive(Default)]
+pub struct Outcomes {
+    queue: VecDeque<(CallId, Outcome)>,
+    pub counters: Counters,
+}
+
+impl Outcomes {
+    pub fn pop(&mut self) -> Option<(CallId, Outcome)> {
+        if self.queue.is_empty() {
+            self.queue.shrink_to(1024);
+        }
+        self.queue.pop_front()
+    }
+
+    pub fn last(&self) -> Option<&Outcome> {
+        self.queue.back().map(|(_, outcome)| outcome)
+    }
+
+    pub fn push_cached(&mut self, call: CallId, denial: Decision) {
+        self.counters.denied += 1;
+        self.counters.cached += 1;
+        self.queue.push_back((call, Outcome::Decided(denial)));
+    }
+
+    /// Gives each of the operation's calls its outcome.
+    pub fn push(
+        &mut self,
+        limiters: &[Rc<Limiter>],
+        operation: &Operation,
+        answer: Result<Answer>,
+        degraded: bool,
+    ) {
+        let outcome = match (answer, &operation.action) {
+            (Ok(Answer::Verdicts { verdicts, member, shared, seen }), &Action::Decide(verb)) => {
+                let mut calls = operation.calls.iter().zip(member..);
+                for verdicts in verdicts.chunks(operation.parts.len()) {
+                    let parts = operation.parts.iter().zip(verdicts).map(|(part, verdict)| {
+                        (&*limiters[part.limiter].policy, &part.demand, verdict)
+                    });
+                    let Verdict { calls: count, .. } = verdicts[0];
+                    let charges = verb != Verb::Peek && verdicts.iter().all(|each| each.allowed);
+                    for (before, (call, member)) in calls.by_ref().take(count).enumerate() {
+                        let before = before as u64;
+                        let mut decision =
+                            Decision::new(parts.clone(), if charges { before + 1 } else { 0 });
+                        decision.degraded = degraded;
+                        if charges {
+                            let member = if shared { member - before } else { member };
+                            let reserved = verb == Verb::Reserve;
+                            decision.admission =
+                                Some(Admission { member, at: decision.at, seen, reserved });
+                            decision.admitted_calls = match (shared, before) {
+                                (false, _) => 1,
+                                (true, 0) => count,
+                                (true, _) => 0,
+                            };
+                        }
+                        self.count(verb, &decision);
+                        self.queue.push_back((*call, Outcome::Decided(decision)));
+                    }
+                }
+                return;
+            }
+            (Ok(Answer::Changed(true)), Action::Refund(refund)) => Outcome::Changed(refund.total()),
+            (Ok(Answer::Changed(true)), _) => Outcome::Changed(1),
+            (Ok(Answer::Apart { lasting }), _) => Outcome::Apart { lasting },
+            (Ok(_), _) => Outcome::Changed(0),
+            (Err(error), _) => {
+                self.counters.failed += operation.calls.len() as u64;
+                Outcome::Failed(error)
+            }
+        };
+        self.queue.extend(operation.calls.iter().map(|call| (*call, outcome.clone())));
+    }
+
+    fn count(&mut self, verb: Verb, &Decision { allowed, degraded, .. }: &Decision) {
+        if verb != Verb::Peek && (allowed || !verb.is_waiting()) {
+            self.counters.allowed += u64::from(allowed);
+            self.counters.denied += u64::from(!allowed);
+            self.counters.degraded += u64::from(degraded);
+        }
+    }
+}

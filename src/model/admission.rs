@@ -1,0 +1,110 @@
+//! An admission's identity, and the account of what has been refunded of it.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+/// Names an admission within its key. In Redis it has 19 digits: a writer's 13 and a counter's 6.
+pub type Member = u64;
+
+pub const COUNTERS_PER_WRITER: u64 = 1_000_000;
+
+/// Redis stores integers in 8 bytes, and these are far above any timestamp. Lower members are those
+/// of admissions in this process's memory.
+pub const LOWEST_REDIS_MEMBER: Member = 2_000_000_000_000_000_000;
+
+/// With its key, all that any process needs to find an admission.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Admission {
+    pub member: Member,
+    /// When it was charged, in milliseconds on the store's clock.
+    pub at: u64,
+    /// When it was last known to be in its key, in microseconds. A key made later doesn't hold it.
+    pub seen: u64,
+    /// Whether it has a receipt.
+    pub reserved: bool,
+}
+
+/// What one call can still be refunded. Calls that were admitted together may share an admission.
+#[derive(Debug)]
+pub struct Balance {
+    pub admission: Admission,
+    /// What the admission holds, for all of its calls.
+    held: Rc<Cell<u64>>,
+    left: Cell<u64>,
+    /// Units that are in the backlog, though their refund rejected. The next refund is its retry.
+    rejected: Cell<u64>,
+    /// Units that are in the backlog, though their refund resolved to 0.
+    unreported: Cell<u64>,
+}
+
+/// A refund that has been taken off its balance.
+#[derive(Clone, Debug)]
+pub struct Refund {
+    pub balance: Rc<Balance>,
+    /// What the store is to give back, and what the admission then holds.
+    pub units: u64,
+    pub keep: u64,
+    rejected: u64,
+    unreported: u64,
+}
+
+fn take(from: &Cell<u64>, wanted: &mut u64) -> u64 {
+    let taken = from.get().min(*wanted);
+    from.set(from.get() - taken);
+    *wanted -= taken;
+    taken
+}
+
+fn add(to: &Cell<u64>, units: u64) {
+    to.set(to.get() + units);
+}
+
+impl Balance {
+    /// For the first call of an admission that holds `held` units.
+    pub fn new(admission: Admission, held: u64, cost: u64) -> Rc<Self> {
+        Self::with(admission, Rc::new(held.into()), cost)
+    }
+
+    /// For another call of the same admission.
+    pub fn beside(&self, cost: u64) -> Rc<Self> {
+        Self::with(self.admission, self.held.clone(), cost)
+    }
+
+    fn with(admission: Admission, held: Rc<Cell<u64>>, cost: u64) -> Rc<Self> {
+        let (rejected, unreported) = Default::default();
+        Rc::new(Self { admission, held, left: cost.into(), rejected, unreported })
+    }
+
+    pub fn refund(self: &Rc<Self>, mut wanted: u64) -> Refund {
+        let rejected = take(&self.rejected, &mut wanted);
+        let units = take(&self.left, &mut wanted);
+        let unreported = take(&self.unreported, &mut wanted);
+        self.held.set(self.held.get().saturating_sub(units));
+        Refund { balance: self.clone(), units, keep: self.held.get(), rejected, unreported }
+    }
+}
+
+impl Refund {
+    /// What the caller is told once it is made.
+    pub fn total(&self) -> u64 {
+        self.rejected + self.units + self.unreported
+    }
+
+    /// The store has not made it, and never will.
+    pub fn undo(&self) {
+        add(&self.balance.left, self.units);
+        add(&self.balance.held, self.units);
+        self.return_earlier_units();
+    }
+
+    /// It will be made later, so a further refund reports these units and doesn't give them twice.
+    pub fn defer(&self, rejects: bool) {
+        add(if rejects { &self.balance.rejected } else { &self.balance.unreported }, self.units);
+        self.return_earlier_units();
+    }
+
+    fn return_earlier_units(&self) {
+        add(&self.balance.rejected, self.rejected);
+        add(&self.balance.unreported, self.unreported);
+    }
+}

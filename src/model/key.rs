@@ -1,0 +1,59 @@
+//! From identifiers to keys. Distinct identifiers never share one.
+
+use std::fmt::Write;
+use std::rc::Rc;
+
+use sha2::{Digest, Sha256};
+
+pub type Key = Rc<str>;
+
+const LONGEST_PLAIN_IDENTIFIER: usize = 512;
+/// No identifier gives a key that has this after the prefix, but for its hash.
+pub const HASH_MARK: &str = "#sha256:";
+
+pub struct KeyBuilder {
+    /// The prefix, followed by the last identifier. Reused to spare an allocation.
+    buffer: String,
+    prefix_length: usize,
+}
+
+impl KeyBuilder {
+    pub fn new(prefix: &str) -> Self {
+        let buffer = format!("{prefix}{}", if prefix.ends_with(':') { "" } else { ":" });
+        Self { prefix_length: buffer.len(), buffer }
+    }
+
+    /// What every key starts with. No identifier is empty, so it is nobody's key.
+    pub fn prefix(&self) -> &str {
+        &self.buffer[..self.prefix_length]
+    }
+
+    /// Takes UTF-16 because JavaScript's strings need not be valid Unicode.
+    pub fn build(&mut self, identifier: &[u16]) -> &str {
+        self.buffer.truncate(self.prefix_length);
+        let valid = char::decode_utf16(identifier.iter().copied())
+            .try_for_each(|next| next.map(|next| self.buffer.push(next)))
+            .is_ok();
+        let text = &self.buffer[self.prefix_length..];
+        // An identifier that looks hashed is hashed too, or it could pose as a long one.
+        if !valid || text.len() > LONGEST_PLAIN_IDENTIFIER || text.starts_with(HASH_MARK) {
+            self.buffer.truncate(self.prefix_length);
+            let _ = write!(self.buffer, "{HASH_MARK}{:x}", Sha256::digest(wtf8(identifier)));
+        }
+        &self.buffer
+    }
+}
+
+/// UTF-8, with each lone surrogate encoded as if it were a character.
+fn wtf8(text: &[u16]) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(text.len());
+    for next in char::decode_utf16(text.iter().copied()) {
+        match next.map_err(|lone| lone.unpaired_surrogate()) {
+            Ok(character) => bytes.extend(character.encode_utf8(&mut [0; 4]).bytes()),
+            Err(unit) => {
+                bytes.extend([0xED, 0x80 | (unit >> 6 & 0x3F) as u8, 0x80 | (unit & 0x3F) as u8])
+            }
+        }
+    }
+    bytes
+}

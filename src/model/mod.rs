@@ -1,0 +1,9 @@
+//! The values that every layer shares. Nothing here waits or does I/O.
+
+pub mod address;
+pub mod admission;
+pub mod decision;
+pub mod error;
+pub mod key;
+pub mod operation;
+pub mod policy;

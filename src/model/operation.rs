@@ -1,0 +1,129 @@
+//! The unit of work: one action over one or more keys. It is never split.
+
+use std::rc::Rc;
+
+use smallvec::SmallVec;
+
+use super::admission::{Member, Refund};
+use super::key::Key;
+use super::policy::{Policy, Window};
+
+/// The caller's name for a call, handed back with its outcome.
+pub type CallId = u32;
+
+/// Each call is two of `ZADD`'s arguments, and some servers' Lua can't unpack over 1,000.
+pub const MOST_CALLS_IN_A_RUN: usize = 256;
+
+/// The ways to ask for a decision.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verb {
+    Take,
+    /// Charges nothing.
+    Peek,
+    /// As `Take`, and opens a receipt.
+    Reserve,
+    /// As `Take`, but a denial starts no block and isn't counted.
+    Wait,
+    /// As `Wait`, and a denial makes other writers' waiters stand back.
+    Claim,
+}
+
+impl Verb {
+    pub fn is_waiting(self) -> bool {
+        matches!(self, Self::Wait | Self::Claim)
+    }
+}
+
+/// Only `Decide` may have several parts.
+#[derive(Clone, Debug)]
+pub enum Action {
+    Decide(Verb),
+    Refund(Box<Refund>),
+    /// Closes a receipt. With no cost, the admission stays as it is.
+    Settle {
+        member: Member,
+        cost: Option<u64>,
+    },
+    Block {
+        duration: u64,
+    },
+    Unblock,
+    Reset,
+    /// Asks whether the store can decide.
+    Probe,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Demand {
+    pub cost: u64,
+    /// One limit for each of the policy's windows, in place of their own.
+    pub limits: Option<Rc<[u64]>>,
+}
+
+impl Demand {
+    /// The policy's windows, with this call's limits.
+    pub fn windows<'a>(&'a self, policy: &'a Policy) -> impl Iterator<Item = Window> + 'a {
+        policy.windows.iter().enumerate().map(|(index, window)| {
+            let own = self.limits.as_ref().and_then(|limits| limits.get(index));
+            Window { limit: own.copied().unwrap_or(window.limit), ..*window }
+        })
+    }
+
+    pub fn never_fits(&self, policy: &Policy) -> bool {
+        self.windows(policy).any(|window| self.cost > window.limit)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Part {
+    /// The index of its limiter, and so of its policy, in the engine.
+    pub limiter: usize,
+    pub key: Key,
+    pub demand: Demand,
+}
+
+pub type Parts = SmallVec<[Part; 1]>;
+
+#[derive(Clone, Debug)]
+pub struct Operation {
+    pub action: Action,
+    /// Never empty.
+    pub parts: Parts,
+    /// One call, or a run of identical takes on one key. None for a replay from the backlog.
+    pub calls: SmallVec<[CallId; 4]>,
+    /// The first call's member, from when it is first sent. It is the same however often it is.
+    pub member: Member,
+    /// When it was first sent, on the store's clock. 0 until then.
+    pub first_sent: u64,
+    /// Whether a copy may have run without our hearing of it.
+    pub in_doubt: bool,
+    /// Its place in the key queues.
+    pub place: u32,
+}
+
+impl Operation {
+    pub fn new(action: Action, parts: Parts, call: Option<CallId>) -> Self {
+        let mut calls = SmallVec::new();
+        if let Some(call) = call {
+            calls.push(call);
+        }
+        Self { action, parts, calls, member: 0, first_sent: 0, in_doubt: false, place: 0 }
+    }
+
+    /// The first part's, which says where the operation goes.
+    pub fn key(&self) -> &Key {
+        &self.parts[0].key
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.parts.iter().map(|part| &part.key)
+    }
+
+    /// The part of an operation that takes from one key.
+    pub fn lone_take(&self) -> Option<&Part> {
+        match (&self.action, &*self.parts) {
+            (Action::Decide(Verb::Take), [part]) => Some(part),
+            _ => None,
+        }
+    }
+}

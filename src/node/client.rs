@@ -1,0 +1,75 @@
+//! A user's client, as the limiters on it share it. JavaScript carries its commands.
+
+use std::rc::Rc;
+
+use napi::bindgen_prelude::Unknown;
+use napi_derive::napi;
+
+use super::host::NativeHost;
+use super::values::{Request, SlotRange, redis_value};
+use crate::store::redis::delivery::Server;
+use crate::store::redis::transport::network::url::Target;
+use crate::store::redis::transport::relay::Relay;
+
+/// The reply, an answer, and a verdict.
+const REPLY_DEPTH: u8 = 3;
+
+#[napi(object, object_to_js = false)]
+pub struct ClientConfig {
+    pub key_prefix: String,
+    pub is_cluster: bool,
+    /// Where the client connects, as a `redisUrl`. Failing that, any name for the client itself.
+    pub address: String,
+}
+
+#[napi]
+pub struct NativeClient {
+    pub(super) server: Rc<Server>,
+    pub(super) relay: Rc<Relay>,
+    pub(super) identity: String,
+    pub(super) key_prefix: String,
+}
+
+#[napi]
+impl NativeClient {
+    #[napi(constructor, catch_unwind)]
+    pub fn new(host: &NativeHost, config: ClientConfig) -> Self {
+        let ClientConfig { key_prefix, is_cluster, address } = config;
+        let identity = Target::parse(&address).map_or(address, |target| target.identity());
+        let relay = Relay::new(key_prefix.clone(), is_cluster);
+        Self {
+            server: Server::new(relay.clone(), host.0.clock.clone()),
+            relay,
+            identity,
+            key_prefix,
+        }
+    }
+
+    #[napi(catch_unwind)]
+    pub fn take_requests(&self) -> Vec<Request> {
+        let requests = self.relay.take_requests().into_iter();
+        requests.map(|request| Request { id: request.id, words: request.words }).collect()
+    }
+
+    #[napi(catch_unwind)]
+    pub fn resolve_request(&self, id: u32, reply: Unknown<'_>) {
+        self.relay.reply(id, Ok(redis_value(reply, REPLY_DEPTH).unwrap_or(redis::Value::Nil)));
+    }
+
+    #[napi(catch_unwind)]
+    pub fn reject_request(&self, id: u32, message: String) {
+        self.relay.reply(id, Err(message));
+    }
+
+    #[napi(catch_unwind)]
+    pub fn set_slots(&self, ranges: Vec<SlotRange>) {
+        self.relay
+            .set_slots(ranges.into_iter().map(|range| (range.first..=range.last, range.node)));
+    }
+
+    /// Has each limiter on the client find out its state.
+    #[napi(catch_unwind)]
+    pub fn check(&self) {
+        self.server.check();
+    }
+}

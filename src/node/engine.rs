@@ -1,0 +1,167 @@
+//! An engine, as JavaScript holds it.
+
+use std::rc::Rc;
+
+use napi::Env;
+use napi::bindgen_prelude::{Float64ArraySlice, Utf16String};
+use napi_derive::napi;
+
+use super::client::NativeClient;
+use super::host::{Host, NativeHost, thrown};
+use super::setup::{Config, Setup, engine_for};
+use super::values::{ErrorObject, NoticeObject, Stats};
+use super::wire::{self, Calls, HAS_NOTICES, HAS_REQUESTS, NativeBalance, Wire};
+use crate::engine::Engine;
+use crate::store::State;
+use crate::store::redis::transport::relay::Relay;
+
+struct Running {
+    engine: Engine,
+    wire: Wire,
+    setups: Vec<Setup>,
+    relay: Option<Rc<Relay>>,
+    host: Rc<Host>,
+    is_busy: bool,
+}
+
+#[napi]
+pub struct NativeEngine {
+    running: Option<Running>,
+}
+
+/// What a limiter's owner should be warned of.
+#[napi(object, object_from_js = false)]
+pub struct Doubts {
+    /// Whether a limiter with another policy writes to the same keys.
+    pub shares_log: bool,
+    pub overlapping_prefix: Option<String>,
+    /// The names in the URL's query that mean nothing to us.
+    pub ignored_parameters: Vec<String>,
+}
+
+#[napi]
+impl NativeEngine {
+    /// `id` is what `nextWoken` will call it. Throws only for an option that is wrong.
+    #[napi(constructor, catch_unwind)]
+    pub fn new(
+        env: &Env,
+        host: &NativeHost,
+        id: u32,
+        config: Config,
+        client: Option<&NativeClient>,
+    ) -> napi::Result<Self> {
+        Self::with(&host.0, id, vec![Setup::new(env, &host.0, config, client).map_err(thrown)?])
+    }
+
+    #[napi(catch_unwind)]
+    pub fn has_store_of(&self, others: Vec<&NativeEngine>) -> bool {
+        let is_same =
+            |other: &&Self| self.setup().zip(other.setup()).is_some_and(|(a, b)| a.has_store_of(b));
+        others.iter().all(is_same)
+    }
+
+    /// An engine for this one's limiter and the others', which must have its store.
+    #[napi(catch_unwind)]
+    pub fn combine(&self, id: u32, others: Vec<&NativeEngine>) -> napi::Result<Self> {
+        let running = self.running.as_ref().ok_or(napi::Error::from_reason("It is closed"))?;
+        let setups = [self].into_iter().chain(others).filter_map(Self::setup).cloned();
+        Self::with(&running.host, id, setups.collect())
+    }
+
+    #[napi(catch_unwind)]
+    pub fn doubts(&self) -> Option<Doubts> {
+        let Setup { limiter, ignored_parameters, .. } = self.setup()?;
+        Some(Doubts {
+            shares_log: limiter.group.clashes,
+            overlapping_prefix: limiter.group.overlaps.clone(),
+            ignored_parameters: ignored_parameters.clone(),
+        })
+    }
+
+    /// Hands in `count` calls, and fills `outcomes` with those that are concluded. Returns how many,
+    /// with flags. `balances` has one for each refund.
+    #[napi(catch_unwind)]
+    #[allow(clippy::too_many_arguments)]
+    pub fn run(
+        &mut self,
+        reason: u32,
+        epoch_ms: f64,
+        count: u32,
+        rows: &[f64],
+        identifiers: Utf16String,
+        mut outcomes: Float64ArraySlice<'_>,
+        balances: Option<Vec<&NativeBalance>>,
+    ) -> u32 {
+        let Some(Running { engine, wire, relay, host, is_busy, .. }) = &mut self.running else {
+            return 0;
+        };
+        host.clock.epoch_ms.set(epoch_ms as u64);
+        let balances = balances.unwrap_or_default();
+        let calls = Calls { rows, count: count as usize, text: &identifiers, balances: &balances };
+        engine.run(wire::flush_reason(reason), |engine| wire.read_calls(calls, engine));
+        if *is_busy != (engine.pending() > 0) {
+            *is_busy = !*is_busy;
+            host.count_busy_engine(if *is_busy { 1 } else { -1 });
+        }
+        let has_requests = relay.as_ref().is_some_and(|relay| relay.has_requests());
+        // SAFETY: no JavaScript runs while we write, and `rows` is another array.
+        wire.write_outcomes(engine, unsafe { outcomes.as_mut() }) as u32
+            | if engine.notices().is_empty() { 0 } else { HAS_NOTICES }
+            | if has_requests { HAS_REQUESTS } else { 0 }
+    }
+
+    /// The errors that the last outcomes refer to.
+    #[napi(catch_unwind)]
+    pub fn take_errors(&mut self) -> Vec<ErrorObject> {
+        self.running.as_mut().map(|running| running.wire.take_errors()).unwrap_or_default()
+    }
+
+    #[napi(catch_unwind)]
+    pub fn take_notices(&mut self) -> Vec<NoticeObject> {
+        let notices = self.running.iter_mut().flat_map(|it| std::mem::take(it.engine.notices()));
+        notices.map(NoticeObject::from).collect()
+    }
+
+    /// Finds out the store's state in the background.
+    #[napi(catch_unwind)]
+    pub fn check(&self) {
+        self.running.as_ref().inspect(|running| running.engine.check(false));
+    }
+
+    /// `null` once closed.
+    #[napi(catch_unwind)]
+    pub fn stats(&self) -> Option<Stats> {
+        let engine = &self.running.as_ref()?.engine;
+        engine.check(true);
+        let counters = engine.counters();
+        Some(Stats {
+            allowed: counters.allowed as f64,
+            denied: counters.denied as f64,
+            degraded: counters.degraded as f64,
+            failed: counters.failed as f64,
+            cached: counters.cached as f64,
+            state: match engine.state() {
+                State::Connecting => "connecting",
+                State::Ready => "ready",
+                State::Down => "down",
+            },
+        })
+    }
+
+    /// Lets go of the store, as garbage collection would. Returns whether a backlog was lost.
+    #[napi(catch_unwind)]
+    pub fn close(&mut self) -> bool {
+        self.running.take().is_some_and(|running| running.engine.has_backlog())
+    }
+
+    fn setup(&self) -> Option<&Setup> {
+        self.running.as_ref()?.setups.first()
+    }
+
+    fn with(host: &Rc<Host>, id: u32, setups: Vec<Setup>) -> napi::Result<Self> {
+        let engine = engine_for(host, id, &setups).map_err(thrown)?;
+        let wire = Wire::new(setups.iter().map(|setup| &setup.keyspace));
+        let (relay, host) = (setups[0].relay(), host.clone());
+        Ok(Self { running: Some(Running { engine, wire, setups, relay, host, is_busy: false }) })
+    }
+}

@@ -1,0 +1,61 @@
+//! Gets each batch an answer or a failure in time: deadlines, resending, health, and how much a
+//! node is sent. It knows no stored format, only a `Protocol`.
+
+mod deadline;
+mod health;
+mod load;
+mod prober;
+mod sender;
+mod server;
+mod server_clock;
+mod sharding;
+
+use redis::{Cmd, Value};
+
+pub use self::deadline::Deadlines;
+pub use self::load::InFlight;
+pub use self::prober::Prober;
+pub use self::sender::Sender;
+pub use self::server::Server;
+use super::transport::failure::Failure;
+use crate::model::operation::Operation;
+use crate::store::Answer;
+
+/// Every operation must be safe to send twice.
+pub trait Protocol {
+    fn command(&self, form: ScriptForm, batch: Batch<'_>) -> Cmd;
+
+    fn read(&self, reply: Value, operations: &[Operation]) -> Result<Reply, Failure>;
+
+    /// A command that fails unless the key's server could decide.
+    fn probe(&self, form: ScriptForm, key: &str) -> Cmd;
+
+    fn read_probe(&self, reply: Value) -> Result<ServerFacts, Failure>;
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ScriptForm {
+    Sha,
+    Source,
+}
+
+pub struct Batch<'a> {
+    pub operations: &'a [Operation],
+    pub retentions: &'a [u64],
+    /// From this time on the server's clock, it must do nothing.
+    pub deadline: u64,
+}
+
+pub struct Reply {
+    pub now: u64,
+    /// One for each operation, or none if the deadline had passed. An operation without an answer
+    /// has done a part of its work, and is to be sent again.
+    pub answers: Vec<Result<Option<Answer>, Failure>>,
+}
+
+pub struct ServerFacts {
+    pub now: u64,
+    /// `None` where a script may not ask.
+    pub eviction_policy: Option<String>,
+    pub is_cluster: bool,
+}

@@ -1,0 +1,171 @@
+//! Operations as a script's arguments.
+
+use redis::Cmd;
+
+use super::members::is_repeat;
+use super::{Codec, Format};
+use crate::model::admission::Refund;
+use crate::model::operation::{Action, Demand, Operation, Part, Verb};
+use crate::store::redis::Keyspace;
+use crate::store::redis::delivery::{Batch, ScriptForm};
+
+pub fn probe(codec: &Codec, form: ScriptForm, key: &str) -> Cmd {
+    let mut command = start(codec, form, 1);
+    command.arg(key).arg(0);
+    let keyspace = &codec.keyspaces[0];
+    add_policy(&mut command, keyspace, keyspace.policy.longest_window(), &Demand::default());
+    command.arg("probe");
+    command
+}
+
+pub fn batch(codec: &Codec, form: ScriptForm, batch: Batch<'_>) -> Cmd {
+    let Batch { operations, retentions, deadline } = batch;
+    let mut command = start(codec, form, operations.iter().map(|each| each.parts.len()).sum());
+    operations.iter().flat_map(Operation::keys).for_each(|key| _ = command.arg(&**key));
+    add_policy(command.arg(deadline), &codec.keyspaces[0], retentions[0], &Demand::default());
+    command.arg("precise");
+
+    let mut steps = Steps { codec, command, retentions, policies: 0 };
+    if codec.keyspaces.len() > 1 {
+        (0..codec.keyspaces.len())
+            .for_each(|limiter| _ = steps.declare(limiter, &Demand::default()));
+    }
+    // The script uses the last step for the keys that have none.
+    let is_implied =
+        |pair: &&[Operation]| pair[0].member == pair[1].member && is_repeat(&pair[0], &pair[1]);
+    let implied = operations.windows(2).rev().take_while(is_implied).count();
+    for same in operations[..operations.len() - implied].chunk_by(|a, b| continues(codec, a, b)) {
+        steps.add(&same[0], same.len());
+    }
+    steps.command
+}
+
+fn start(codec: &Codec, form: ScriptForm, keys: usize) -> Cmd {
+    let mut command = Cmd::with_capacity(16 + 2 * keys, 128 + 64 * keys);
+    match form {
+        ScriptForm::Sha => command.arg("EVALSHA").arg(&*codec.format.sha),
+        ScriptForm::Source => command.arg("EVAL").arg(codec.format.script),
+    };
+    command.arg(keys);
+    command
+}
+
+fn add_policy(
+    command: &mut Cmd,
+    Keyspace { policy, .. }: &Keyspace,
+    retention: u64,
+    demand: &Demand,
+) {
+    command.arg(retention).arg(policy.block_duration).arg(policy.windows.len());
+    for window in demand.windows(policy) {
+        command.arg(window.length).arg(window.limit);
+    }
+}
+
+/// The verb of an operation that needs an `all` step.
+fn verb_of_all(codec: &Codec, operation: &Operation) -> Option<&'static str> {
+    match operation.action {
+        Action::Decide(Verb::Take | Verb::Peek) if codec.keyspaces.len() == 1 => None,
+        Action::Decide(Verb::Take) => Some("take"),
+        Action::Decide(Verb::Peek) => Some("peek"),
+        Action::Decide(Verb::Reserve) => Some("reserve"),
+        Action::Decide(Verb::Wait) => Some("wait"),
+        Action::Decide(Verb::Claim) => Some("claim"),
+        _ => None,
+    }
+}
+
+/// Whether both can be calls of one `all` step.
+fn continues(codec: &Codec, before: &Operation, next: &Operation) -> bool {
+    next.member == before.member + 1
+        && verb_of_all(codec, before).is_some_and(|verb| Some(verb) == verb_of_all(codec, next))
+        && before.parts.iter().zip(&next.parts).all(|(a, b)| a.demand == b.demand)
+}
+
+struct Steps<'a> {
+    codec: &'a Codec,
+    command: Cmd,
+    retentions: &'a [u64],
+    /// How many have been declared.
+    policies: usize,
+}
+
+impl Steps<'_> {
+    /// Returns the number by which later steps refer to it.
+    fn declare(&mut self, limiter: usize, demand: &Demand) -> usize {
+        let keyspace = &self.codec.keyspaces[limiter];
+        self.command.arg("policy").arg(Format::of(keyspace.storage).name);
+        add_policy(&mut self.command, keyspace, self.retentions[limiter], demand);
+        self.policies += 1;
+        self.policies
+    }
+
+    /// A lone limiter's policy is the call's own. Several are declared first, in order.
+    fn policy_of(&mut self, Part { limiter, demand, .. }: &Part) -> usize {
+        match self.codec.keyspaces.len() {
+            _ if demand.limits.is_some() => self.declare(*limiter, demand),
+            1 => 0,
+            _ => limiter + 1,
+        }
+    }
+
+    fn add(&mut self, operation: &Operation, calls: usize) {
+        if let Some(verb) = verb_of_all(self.codec, operation) {
+            let policies: Vec<_> =
+                operation.parts.iter().map(|part| self.policy_of(part)).collect();
+            self.command.arg("all").arg(verb).arg(calls).arg(operation.member).arg(policies.len());
+            for (policy, part) in policies.iter().zip(&operation.parts) {
+                self.command.arg(policy).arg(part.demand.cost);
+            }
+            return;
+        }
+        if let Action::Decide(verb) = operation.action {
+            return self.add_decision(operation, verb);
+        }
+        let policy = self.policy_of(&operation.parts[0]);
+        let command = &mut self.command;
+        match &operation.action {
+            Action::Refund(refund) => {
+                add_refund(command.arg("giveback").arg(policy), operation, refund)
+            }
+            Action::Settle { member, cost } => {
+                let cost = cost.map_or("same".into(), |cost| cost.to_string());
+                command.arg("settle").arg(policy).arg(member).arg(cost)
+            }
+            Action::Block { duration } => {
+                command.arg("block").arg(policy).arg(duration).arg(operation.first_sent)
+            }
+            Action::Unblock => command.arg("unblock").arg(policy),
+            Action::Reset => command.arg("clear"),
+            Action::Probe | Action::Decide(_) => command.arg("probe"),
+        };
+    }
+
+    fn add_decision(&mut self, operation: &Operation, verb: Verb) {
+        let (demand, calls) = (&operation.parts[0].demand, operation.calls.len());
+        let name = match verb {
+            Verb::Peek => "peek",
+            _ if calls == 1 && *demand == (Demand { cost: 1, limits: None }) => {
+                self.command.arg(operation.member);
+                return;
+            }
+            _ if self.codec.shares_member(operation) => "share",
+            _ => "take",
+        };
+        self.command.arg(name).arg(demand.cost);
+        for window in demand.windows(&self.codec.keyspaces[0].policy) {
+            self.command.arg(window.limit);
+        }
+        if verb != Verb::Peek {
+            self.command.arg(calls).arg(operation.member);
+        }
+    }
+}
+
+fn add_refund<'a>(command: &'a mut Cmd, operation: &Operation, refund: &Refund) -> &'a mut Cmd {
+    let admission = refund.balance.admission;
+    let name = format!("{}{}", if admission.reserved { "r" } else { "" }, admission.member);
+    let doubt_since = if operation.in_doubt { operation.first_sent } else { 0 };
+    command.arg(operation.member).arg(name).arg(admission.at).arg(admission.seen);
+    command.arg(refund.units).arg(refund.keep).arg(doubt_since)
+}

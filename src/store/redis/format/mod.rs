@@ -1,0 +1,89 @@
+//! The stored formats: each one's script and costs, and the calling convention that they share,
+//! which docs/script.md describes.
+
+mod compact;
+mod decode;
+mod encode;
+mod members;
+mod sorted_set;
+
+use std::sync::LazyLock;
+
+use redis::{Cmd, Value};
+
+pub use self::members::Members;
+use super::Keyspace;
+use super::delivery::{Batch, Protocol, Reply, ScriptForm, ServerFacts};
+use super::transport::failure::Failure;
+use crate::model::operation::{Operation, Part};
+use crate::model::policy::{Policy, Storage};
+use crate::store::Work;
+
+pub struct Format {
+    /// As the scripts know it.
+    name: &'static str,
+    /// It writes this format by default, and reads every one.
+    pub script: &'static str,
+    sha: LazyLock<String>,
+    work_of: fn(&Policy, &Operation, &Part) -> Work,
+    /// Whether a run of takes is stored as one admission.
+    shares_member: fn(&Policy, &Operation) -> bool,
+}
+
+impl Format {
+    pub fn of(storage: Storage) -> &'static Self {
+        match storage {
+            Storage::SortedSet => &sorted_set::FORMAT,
+            Storage::Compact => &compact::FORMAT,
+        }
+    }
+}
+
+fn sha_of(script: &str) -> String {
+    redis::Script::new(script).get_hash().to_owned()
+}
+
+/// Turns one engine's operations into script calls, and the replies into answers.
+pub struct Codec {
+    keyspaces: Vec<Keyspace>,
+    /// Whose script is called.
+    format: &'static Format,
+}
+
+impl Codec {
+    pub fn new(keyspaces: Vec<Keyspace>) -> Self {
+        // Compact's script needs permissions that a user of sorted sets may lack.
+        let compact = keyspaces.iter().find(|each| each.storage == Storage::Compact);
+        Self { format: Format::of(compact.unwrap_or(&keyspaces[0]).storage), keyspaces }
+    }
+
+    pub fn work_of(&self, operation: &Operation) -> Work {
+        let work_of = |part: &Part| {
+            let Keyspace { policy, storage, .. } = &self.keyspaces[part.limiter];
+            (Format::of(*storage).work_of)(policy, operation, part)
+        };
+        operation.parts.iter().map(work_of).sum()
+    }
+
+    fn shares_member(&self, operation: &Operation) -> bool {
+        (self.format.shares_member)(&self.keyspaces[0].policy, operation)
+    }
+}
+
+impl Protocol for Codec {
+    fn command(&self, form: ScriptForm, batch: Batch<'_>) -> Cmd {
+        encode::batch(self, form, batch)
+    }
+
+    fn read(&self, reply: Value, operations: &[Operation]) -> Result<Reply, Failure> {
+        decode::batch(self, reply, operations)
+    }
+
+    fn probe(&self, form: ScriptForm, key: &str) -> Cmd {
+        encode::probe(self, form, key)
+    }
+
+    fn read_probe(&self, reply: Value) -> Result<ServerFacts, Failure> {
+        decode::probe(reply)
+    }
+}
