@@ -2,12 +2,22 @@
 
 const fs = require('node:fs');
 const path = require('node:path');
+const { Redis: UpstashRedis } = require('@upstash/redis');
 const { RateLimiter } = require('../..');
+const { adaptClient } = require('../../js/bridge/clients');
 const { startRedis } = require('../support/servers/server');
 const { eventually } = require('../support/wait');
-const { describeBehaviour } = require('../support/behaviour');
-const { byUrl, onIoredis, onNodeRedis } = require('../support/clients');
-const { coded, failureOf, useLimiters, useShared, useWarnings } = require('../support/limiters');
+const { BURST_AND_DAY, describeBehaviour } = require('../support/behaviour');
+const { byUrl, nodeRedis, onIoredis, onNodeRedis } = require('../support/clients');
+const {
+  coded,
+  failureOf,
+  inTurn,
+  range,
+  useLimiters,
+  useShared,
+  useWarnings,
+} = require('../support/limiters');
 const { ROOT } = require('../support/programs');
 
 const PASSWORD = 'p@ss/w,rd';
@@ -34,6 +44,8 @@ test.each([
   ['capitals and spaces', 2, ({ port }) => ` REDIS://LOCALHOST:${port}/2 \n`],
   ['?db=', 3, ({ url }) => `${url}?db=3&family=0`],
   ['a URL object', 1, ({ url }) => new URL(`${url}/1`)],
+  ['text in double quotes', 6, ({ url }) => `"${url}/6"`],
+  ['text in single quotes', 0, ({ url }) => ` '${url}'\r\n`],
   ['a socket path', 0, socketOf],
   ['unix://', 4, (server) => `unix://${socketOf(server)}?db=4`],
 ])('redisUrl as %s', async (_, database, urlOf) => {
@@ -53,6 +65,55 @@ test('a missing password and a wrong database are named', async () => {
   await expect(create({ redisUrl: `${open.current.url}/99` }).limit('a')).rejects.toThrow(
     'out of range',
   );
+});
+
+test('a missing password is all that the message names', async () => {
+  const { message } = await failureOf(
+    create({ redisUrl: locked.current.url, limits: BURST_AND_DAY }).limit('a'),
+  );
+  expect(message).toMatch(/^Redis requires a valid password(: NOAUTH Authentication required.)?$/);
+});
+
+test('a + in the query is a +', async () => {
+  const redis = await started(startRedis(['requirepass Qm7+tZx4Lw0=']));
+  await expectKeyIn(redis, 0, `${redis.url}?password=Qm7+tZx4Lw0=`);
+});
+
+test('a password of digits and a ? is refused, and not shown', () => {
+  const { port, address } = open.current;
+  expect(() => create({ redisUrl: `redis://:${port}?hunter2@${address}` })).toThrow(
+    new RegExp(`^(?!.*(hunter|${port})).*percent-encoded`),
+  );
+  expect(warnings()).toEqual([]);
+});
+
+test('no part of a password reaches an error, its cause or a warning', async () => {
+  const pieces = ['zq', 'zq', 'zq', 'zq', 'жж', ...'&&==,:/?#@%+ "'];
+  let seed = 1;
+  const pick = () => pieces[(seed = (seed * 48271) % (2 ** 31 - 1)) % pieces.length];
+  const { url, address } = locked.current;
+  const errors = await inTurn(120, async (round) => {
+    const password = `zq${range(6).map(pick).join('')}`;
+    const redisUrl = [
+      `${url}?password=${password}`,
+      `${url}/1?username=default&pass=${password}&family=4`,
+      `redis://default:${encodeURIComponent(password)}@${address}`,
+    ][round % 3];
+    let limiter;
+    const error = await failureOf((async () => (limiter = create({ redisUrl })).limit('a'))());
+    await limiter?.disconnect();
+    return error;
+  });
+  expect(new Set(errors.map(({ code }) => code))).toEqual(
+    new Set(['ERR_RATE_LIMIT_AUTH', 'ERR_RATE_LIMIT_INVALID_OPTION']),
+  );
+  const texts = errors.flatMap(({ message, cause }) => [message, cause?.message ?? '']);
+  expect([...texts, ...warnings()].filter((text) => /zq|ж/.test(text))).toEqual([]);
+});
+
+test('a server that refuses TIME in scripts is told of the requirement', async () => {
+  const redis = await started(startRedis(['rename-command TIME ""']));
+  await expect(create({ redisUrl: redis.url }).limit('a')).rejects.toThrow('needs TIME');
 });
 
 test('a server that quotes its arguments does not leak the password', async () => {
@@ -135,4 +196,31 @@ describe.each([
     await limiter.disconnect().finally(() => open.current.thaw());
     expect(await eventually(() => isClosed(client))).toBe(true);
   });
+});
+
+test.each([5, 6])("node-redis %i's legacy() is refused at creation", (version) => {
+  const redisClient = nodeRedis[version].createClient({ url: open.current.url }).legacy();
+  expect(() => create({ redisClient })).toThrow('pass the client itself');
+});
+
+test('@upstash/redis is refused at creation', () => {
+  const redisClient = new UpstashRedis({ url: `http://${open.current.address}`, token: 'unused' });
+  expect(() => create({ redisClient })).toThrow('rediss:// URL as redisUrl');
+});
+
+test.each([
+  ['ioredis', (url) => onIoredis(url, { lazyConnect: true }).options.redisClient],
+  ...[4, 5, 6].map((version) => [
+    `node-redis ${version}`,
+    (url) => nodeRedis[version].createClient({ url }),
+  ]),
+])('%s says whether it was started, and answers INFO', async (_, make) => {
+  const own = make(open.current.url);
+  const client = adaptClient(own);
+  expect(client.isStarted()).toBe(false);
+  const connected = own.connect();
+  later(client.destroy);
+  expect(client.isStarted()).toBe(true);
+  await connected;
+  expect(await client.run(['INFO', 'memory'])).toContain('maxmemory_policy:noeviction');
 });

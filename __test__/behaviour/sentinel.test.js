@@ -1,14 +1,15 @@
 'use strict';
 
+const { startRedis } = require('../support/servers/server');
 const { startSentinel } = require('../support/servers/topologies');
-const { eventually } = require('../support/wait');
+const { eventually, sleep } = require('../support/wait');
 const { describeBehaviour } = require('../support/behaviour');
 const { byUrl, fromIoredis, fromNodeRedis, ioredis, nodeRedis } = require('../support/clients');
 const { range, useLimiters, useShared, useWarnings } = require('../support/limiters');
 const { underLoad } = require('../support/load');
 
 const { create, later, started } = useLimiters();
-useWarnings();
+const warnings = useWarnings();
 
 const addressesOf = ({ sentinels }) => sentinels.map(({ host, port }) => ({ host, port }));
 
@@ -95,4 +96,100 @@ test.each([
     [await limiter.peek('kept')].find(({ degraded }) => !degraded),
   );
   expect(kept.remaining).toBe(1e6 - 1);
+});
+
+describe('with sentinels that know nothing of each other', () => {
+  const startOne = ({ host, port }, epoch = 0) =>
+    started(
+      startRedis([
+        `sentinel monitor mymaster ${host} ${port} 1`,
+        `sentinel config-epoch mymaster ${epoch}`,
+      ]),
+    );
+  const urlOf = (...sentinels) =>
+    `redis+sentinel://${sentinels.map(({ address }) => address).join(',')}/mymaster`;
+  const startTwo = async () => [await started(startRedis()), await started(startRedis())];
+
+  async function writesTo(server, limiter) {
+    const id = Math.random();
+    await limiter.limit(id);
+    return (await server.admin.exists(limiter.buildKey(id))) === 1;
+  }
+
+  test.each([0, 7])(
+    'REMOVE and MONITOR at a new primary are followed from epoch %i',
+    async (epoch) => {
+      const [old, next] = await startTwo();
+      const sentinel = await startOne(old, epoch);
+      const limiter = create({ redisUrl: urlOf(sentinel) });
+      expect(await writesTo(old, limiter)).toBe(true);
+      await sentinel.admin.call('SENTINEL', 'REMOVE', 'mymaster');
+      await sentinel.admin.call('SENTINEL', 'MONITOR', 'mymaster', next.host, next.port, 1);
+      expect(await eventually(() => writesTo(next, limiter), 10_000)).toBe(true);
+    },
+  );
+
+  test('a lagging sentinel does not send it back, even when no other answers', async () => {
+    const [old, next] = await startTwo();
+    const [lagging, leading] = [await startOne(old, 1), await startOne(next, 2)];
+    const limiter = create({ redisUrl: urlOf(lagging, leading), timeoutMs: 500 });
+    await eventually(() => writesTo(next, limiter));
+    await leading.kill();
+    await next.kill();
+    await limiter.limit('a').catch(() => {});
+    await sleep(600);
+    await next.start();
+    expect(await eventually(() => writesTo(next, limiter), 10_000)).toBe(true);
+    expect(await old.admin.exists(limiter.buildKey('a'))).toBe(0);
+  });
+
+  test.each(SENTINEL_WAYS.slice(0, 2))(
+    'two deployments that both say mymaster are told apart on %s',
+    async (_, open) => {
+      const servers = await startTwo();
+      const [one, other] = [await startOne(servers[0]), await startOne(servers[1])];
+      async function createOn(sentinel, maxRequests) {
+        const group = { name: 'mymaster', sentinels: [sentinel], url: urlOf(sentinel) };
+        create({ ...(await started(open(group))).options, prefix: 'same', maxRequests });
+      }
+      await createOn(one, 1);
+      await createOn(other, 2);
+      expect(warnings('SHARED_PREFIX')).toEqual([]);
+      await createOn(one, 3);
+      expect(warnings('SHARED_PREFIX')).toHaveLength(1);
+    },
+  );
+});
+
+test('a promoted replica is used before the sentinel has noticed the promotion', async () => {
+  const primary = await started(startRedis(['repl-diskless-sync-delay 0']));
+  const replica = await started(startRedis([`replicaof ${primary.host} ${primary.port}`]));
+  await eventually(async () => (await replica.info('replication')).master_link_status === 'up');
+  for (const { admin } of [primary, replica])
+    await admin.call('ACL', 'SETUSER', 'sentinel', 'on', '>secret', '&*', '+@all');
+  const sentinel = await started(
+    startRedis([
+      `sentinel monitor limits ${primary.host} ${primary.port} 1`,
+      'sentinel auth-user limits sentinel',
+      'sentinel auth-pass limits secret',
+    ]),
+  );
+  const ask = (...words) => sentinel.admin.call('SENTINEL', ...words, 'limits');
+  const limiter = create({ redisUrl: `redis+sentinel://${sentinel.address}/limits` });
+  // The sentinel may not promote it, so the failover stays open until we do.
+  await replica.admin.call('ACL', 'SETUSER', 'sentinel', '-slaveof', '-replicaof');
+  await eventually(() => ask('FAILOVER'));
+  await eventually(async () => String(await ask('MASTER')).includes('wait_promotion'));
+  await sleep(300);
+  await limiter.limit('before');
+  expect(await primary.admin.exists(limiter.buildKey('before'))).toBe(1);
+
+  await replica.admin.call('ACL', 'SETUSER', 'sentinel', '-info');
+  await replica.admin.replicaof('NO', 'ONE');
+  await eventually(async () => {
+    const id = Math.random();
+    await limiter.limit(id);
+    return replica.admin.exists(limiter.buildKey(id));
+  }, 10_000);
+  expect(await ask('GET-MASTER-ADDR-BY-NAME')).toEqual([primary.host, String(primary.port)]);
 });

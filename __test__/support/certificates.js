@@ -9,6 +9,7 @@ const { freePort, prepareRedis } = require('./servers/server');
 const DAY = 86_400_000;
 const CA = { name: 'basicConstraints', cA: true };
 const LOOPBACK = { name: 'subjectAltName', altNames: [{ type: 7, ip: '127.0.0.1' }] };
+const LOCALHOST = { name: 'subjectAltName', altNames: [{ type: 2, value: 'localhost' }] };
 
 /** With no extensions it is a version 1 certificate, as `openssl x509 -req` makes. */
 function issue(commonName, extensions, { issuer, daysLeft = 1 } = {}) {
@@ -40,7 +41,7 @@ async function startTlsRedis({ cert, key }, ca, config = ['tls-auth-clients no']
   const server = await prepareRedis([`tls-port ${tlsPort}`, ...fileConfig, ...config]);
   for (const [name, pem] of Object.entries(files))
     fs.writeFileSync(path.join(server.dir, `${name}.pem`), pem);
-  return Object.assign(await server.start(), { tlsUrl: `rediss://127.0.0.1:${tlsPort}` });
+  return Object.assign(await server.start(), { tlsPort, tlsUrl: `rediss://127.0.0.1:${tlsPort}` });
 }
 
-module.exports = { CA, LOOPBACK, issue, startTlsRedis };
+module.exports = { CA, LOCALHOST, LOOPBACK, issue, startTlsRedis };

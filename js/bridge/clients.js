@@ -10,12 +10,16 @@ const { invalidOption } = require('../errors');
  * @property {string} address Where it connects, as a URL, or else a name for the client itself.
  * @property {string} keyPrefix
  * @property {boolean} isCluster
- * @property {(words: string[]) => Promise<unknown>} run Takes a whole EVAL or EVALSHA command.
+ * @property {(words: string[]) => Promise<unknown>} run Takes a whole EVAL, EVALSHA or INFO
+ *   command. INFO is not for a cluster.
  * @property {(slot: number) => string | undefined} nodeOf
+ * @property {() => boolean} isStarted Whether its owner has asked it to connect.
  * @property {() => boolean} isReady
  * @property {() => unknown} quit Waits for replies that are due.
  * @property {() => unknown} destroy
  */
+
+const MUST_BE_A_CLIENT = 'redisClient must be an ioredis or node-redis client';
 
 /** @type {WeakMap<object, string>} */
 const names = new WeakMap();
@@ -27,9 +31,23 @@ function nameOf(client) {
   return name;
 }
 
-/** @param {{ path?: string, host?: string, port?: number }} socket */
-function urlOf({ path, host = 'localhost', port = 6379 }, database = 0) {
-  return `${path ?? `${host.includes(':') ? `[${host}]` : host}:${port}`}?db=${database}`;
+/** @typedef {{ path?: string, host?: string, port?: number }} Socket */
+
+/**
+ * @param {Socket} socket
+ * @param {number} defaultPort
+ */
+function addressOf({ path, host = 'localhost', port }, defaultPort) {
+  return path ?? `${host.includes(':') ? `[${host}]` : host}:${port ?? defaultPort}`;
+}
+
+/** @param {Socket} socket */
+const urlOf = (socket, database = 0) => `${addressOf(socket, 6379)}?db=${database}`;
+
+/** @param {{ sentinels: Socket[], name: string, db?: number }} options */
+function sentinelUrlOf({ sentinels, name, db = 0 }) {
+  const addresses = sentinels.map((sentinel) => addressOf(sentinel, 26379));
+  return `redis+sentinel://${addresses.join(',')}/${encodeURIComponent(name)}?db=${db}`;
 }
 
 /**
@@ -38,15 +56,14 @@ function urlOf({ path, host = 'localhost', port = 6379 }, database = 0) {
  */
 function adaptIoredis(client) {
   const { options = {}, isCluster = false } = client;
-  const address = options.sentinels
-    ? `redis+sentinel:///${options.name}?db=${options.db ?? 0}`
-    : urlOf(options, options.db);
+  const address = options.sentinels ? sentinelUrlOf(options) : urlOf(options, options.db);
   return {
     address: isCluster ? nameOf(client) : address,
     keyPrefix: String(options.keyPrefix ?? ''),
     isCluster,
-    run: ([name, ...words]) => (name === 'EVAL' ? client.eval(...words) : client.evalsha(...words)),
+    run: ([name, ...words]) => client[name.toLowerCase()](...words),
     nodeOf: (slot) => client.slots[slot]?.[0],
+    isStarted: () => client.status !== 'wait',
     isReady: () => client.status === 'ready',
     quit: () => client.quit(),
     destroy: () => client.disconnect(),
@@ -66,23 +83,44 @@ function adaptNodeRedis(client) {
     keyPrefix: String(client._keyPrefix ?? ''),
     isCluster: 'masters' in client,
     // sendCommand would skip keyPrefix, and differs between standalone, cluster and sentinel.
-    run([name, script, keyCount, ...rest]) {
+    run([name, ...words]) {
+      if (name === 'INFO') return commands.info(...words);
+      const [script, keyCount, ...rest] = words;
       const input = { keys: rest.splice(0, Number(keyCount)), arguments: rest };
       return name === 'EVAL' ? commands.eval(script, input) : commands.evalSha(script, input);
     },
     nodeOf: (slot) => client.slots[slot]?.master.address,
+    isStarted: () => client.isOpen !== false,
     isReady: () => client.isReady ?? client.isOpen,
     quit: () => (client.close ? client.close() : commands.quit()),
     destroy: () => (client.destroy ? client.destroy() : client.disconnect()),
   };
 }
 
+/**
+ * Some clients have the methods that we look for, but take other arguments or answer by callback.
+ *
+ * @param {any} client
+ */
+function adviceOnLookalike(client) {
+  if (typeof client.then === 'function') return 'not a promise: await it';
+  if (typeof client.createScript === 'function') {
+    return "not @upstash/redis: give the database's rediss:// URL as redisUrl";
+  }
+  if (typeof client.internal_send_command === 'function')
+    return 'and node-redis must be 4 or later';
+  const isLegacy =
+    Object.hasOwn(client, 'EVALSHA') && !Object.hasOwn(client, 'sendCommand') && !client.on;
+  return isLegacy ? 'not the result of legacy(): pass the client itself' : undefined;
+}
+
 /** @param {any} client */
 function adaptClient(client) {
+  const advice = adviceOnLookalike(client);
+  if (advice) throw invalidOption(`${MUST_BE_A_CLIENT}, ${advice}`);
   if (typeof client.evalSha === 'function') return adaptNodeRedis(client);
   if (typeof client.evalsha === 'function') return adaptIoredis(client);
-  const advice = typeof client.then === 'function' ? ', not a promise: await it' : '';
-  throw invalidOption(`redisClient must be an ioredis or node-redis client${advice}`);
+  throw invalidOption(MUST_BE_A_CLIENT);
 }
 
 module.exports = { adaptClient };

@@ -6,6 +6,7 @@
 mod cluster;
 mod dialer;
 mod link;
+mod parameters;
 mod pool;
 mod scope;
 mod sentinel;

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::Duration;
 
+use redis::{InfoDict, Value, from_redis_value};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
@@ -17,8 +18,12 @@ use crate::store::redis::transport::failure::Failure;
 
 /// After a failover the old primary may take writes for seconds, all of them lost. So we don't
 /// wait for it to fail.
-const POLL_INTERVAL: Duration = Duration::from_millis(500);
-const SHORTEST_POLL_INTERVAL: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// While a replica is being promoted, or the primary fails.
+const SHORTEST_POLL_INTERVAL: Duration = Duration::from_millis(25);
+
+/// How a sentinel describes a server.
+type Fields = HashMap<String, String>;
 
 pub struct Sentinels {
     pool: Rc<Pool>,
@@ -63,30 +68,63 @@ impl Sentinels {
         loop {
             let hurry = self.hurry.notified();
             let answer = self.pool.ask(&address, async |link| self.read_primary(link).await).await;
-            let before = self.known_primary();
-            self.tally.borrow_mut().record(index, answer);
-            self.answered.notify_waiters();
-            if let Some(old) = before.filter(|old| Some(old) != self.known_primary().as_ref()) {
-                self.servers.disconnect(&old);
+            let is_promoting = matches!(answer, Ok((_, true)));
+            let mut answer = answer.map(|(primary, _)| primary);
+            if is_promoting
+                && let Ok(old) = &answer
+                && let Some(promoted) = self.promoted_replica(&address).await
+            {
+                answer = Ok(Primary { address: promoted, epoch: old.epoch + 1 });
             }
+            self.record(index, answer);
             sleep(SHORTEST_POLL_INTERVAL).await;
-            let _ = timeout(POLL_INTERVAL - SHORTEST_POLL_INTERVAL, hurry).await;
+            if !is_promoting {
+                let _ = timeout(POLL_INTERVAL - SHORTEST_POLL_INTERVAL, hurry).await;
+            }
         }
     }
 
-    async fn read_primary(&self, link: &Link) -> Result<Primary, Failure> {
+    fn record(&self, index: usize, answer: Result<Primary, Failure>) {
+        let before = self.known_primary();
+        self.tally.borrow_mut().record(index, answer);
+        self.answered.notify_waiters();
+        if let Some(old) = before.filter(|old| Some(old) != self.known_primary().as_ref()) {
+            self.servers.disconnect(&old);
+        }
+    }
+
+    /// Also says whether this sentinel is promoting a replica.
+    async fn read_primary(&self, link: &Link) -> Result<(Primary, bool), Failure> {
         // Late in a failover, only the second has the new address.
         let mut questions = redis::pipe();
         questions.cmd("SENTINEL").arg("MASTER").arg(&self.name);
         questions.cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(&self.name);
-        let replies = redis::Value::Array(link.run_all(&questions).await?);
+        let replies = Value::Array(link.run_all(&questions).await?);
         let parse = || {
-            let (state, (host, port)): (HashMap<String, String>, (String, u16)) =
-                redis::from_redis_value(replies).ok()?;
-            let epoch = state.get("config-epoch")?.parse().ok()?;
-            Some(Primary { address: format!("{host}:{port}").into(), epoch })
+            let (fields, (host, port)): (Fields, (String, u16)) = from_redis_value(replies).ok()?;
+            let epoch = fields.get("config-epoch")?.parse().ok()?;
+            let is_promoting = fields.get("failover-state").is_some_and(|state| {
+                matches!(&**state, "select_slave" | "send_slaveof_noone" | "wait_promotion")
+            });
+            Some((Primary { address: format!("{host}:{port}").into(), epoch }, is_promoting))
         };
         parse().ok_or_else(Failure::malformed)
+    }
+
+    /// A sentinel takes up to a second to see that its promotion has worked. We ask the replica.
+    async fn promoted_replica(&self, sentinel: &Node) -> Option<Node> {
+        let question = redis::cmd("SENTINEL").arg("REPLICAS").arg(&self.name).clone();
+        let replicas =
+            self.pool.ask(sentinel, async |link| link.run(&question).await).await.ok()?;
+        let replicas: Vec<Fields> = from_redis_value(replicas).ok()?;
+        let is_chosen =
+            |fields: &&Fields| fields.get("flags").is_some_and(|flags| flags.contains("promoted"));
+        let chosen = replicas.iter().find(is_chosen)?;
+        let address = format!("{}:{}", chosen.get("ip")?, chosen.get("port")?).into();
+        let question = redis::cmd("INFO").arg("replication").clone();
+        let info = self.servers.ask(&address, async |link| link.run(&question).await).await.ok()?;
+        let role: String = from_redis_value::<InfoDict>(info).ok()?.get("role")?;
+        (role == "master").then_some(address)
     }
 }
 

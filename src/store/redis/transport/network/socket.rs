@@ -63,3 +63,27 @@ async fn connect_to_any(addresses: impl Iterator<Item = SocketAddr>) -> io::Resu
         }
     }
 }
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use socket2::{Domain, Type};
+
+    use super::*;
+
+    #[test]
+    fn an_address_that_hangs_does_not_hide_the_next() {
+        // Linux ignores further connections to a listener whose queue is full.
+        let full = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        full.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+        full.listen(0).unwrap();
+        let dead = full.local_addr().unwrap().as_socket().unwrap();
+        let _queued = std::net::TcpStream::connect(dead).unwrap();
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let live = listener.local_addr().unwrap();
+
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let connecting = connect_to_any([dead, live].into_iter());
+        let stream = runtime.block_on(async { timeout(Duration::from_secs(20), connecting).await });
+        assert_eq!(stream.unwrap().unwrap().peer_addr().unwrap(), live);
+    }
+}

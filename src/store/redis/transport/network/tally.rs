@@ -78,3 +78,50 @@ impl Vote {
         self.latest.as_ref()?.as_ref().ok()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each step is a sentinel, what it names (nothing if it fails), and the primary after that.
+    fn play(steps: &[(usize, &str, u64, &str)]) {
+        let mut tally = Tally::new(3);
+        for (step, &(sentinel, address, epoch, expected)) in steps.iter().enumerate() {
+            let named = (!address.is_empty()).then(|| Primary { address: address.into(), epoch });
+            tally.record(sentinel, named.ok_or_else(Failure::malformed));
+            assert_eq!(&*tally.outcome().unwrap().unwrap(), expected, "step {step}");
+        }
+    }
+
+    #[test]
+    fn a_lagging_sentinel_is_not_followed_even_when_it_alone_answers() {
+        play(&[
+            (0, "a", 0, "a"),
+            (1, "b", 1, "b"),
+            (0, "a", 0, "b"),
+            (1, "", 0, "b"),
+            (0, "a", 0, "b"),
+        ]);
+    }
+
+    #[test]
+    fn one_sentinel_that_starts_afresh_is_outweighed() {
+        play(&[(0, "b", 1, "b"), (1, "b", 1, "b"), (0, "a", 0, "b")]);
+    }
+
+    #[test]
+    fn a_lower_epoch_is_followed_once_nobody_names_the_old_primary_and_for_good() {
+        play(&[
+            (0, "a", 5, "a"),
+            (1, "a", 5, "a"),
+            (0, "b", 0, "a"),
+            (1, "b", 0, "b"),
+            (2, "a", 5, "b"),
+        ]);
+    }
+
+    #[test]
+    fn a_majority_replaces_a_first_answer_whose_sentinel_is_gone() {
+        play(&[(0, "a", 0, "a"), (0, "", 0, "a"), (1, "b", 0, "a"), (2, "b", 0, "b")]);
+    }
+}

@@ -1,12 +1,15 @@
-//! Reads `redisUrl`. No message here repeats any of it, since it may hold a password.
+//! Reads `redisUrl`. It may hold a password, so no message quotes it, and what could be read in two
+//! ways is refused: a piece of a password taken for a host would be shown in errors.
 
 use percent_encoding::percent_decode_str;
 use url::{Host, Url};
 
+use super::parameters::{Parameters, invalid, is_login};
 use crate::error::{Error, Result};
 use crate::store::redis::transport::Node;
 
 const REDIS_PORT: u16 = 6379;
+const AZURE_TLS_PORT: u16 = 6380;
 const SENTINEL_PORT: u16 = 26379;
 
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
@@ -36,13 +39,9 @@ pub struct Target {
     pub ignored_parameters: Vec<String>,
 }
 
-fn invalid(reason: &str) -> Error {
-    Error::invalid_option(format!("redisUrl {reason}"))
-}
-
 fn malformed() -> Error {
     invalid(
-        "has a malformed host or port (characters such as / ? # in a password must be percent-encoded)",
+        "has a malformed host or port (characters such as / ? # @ in a password must be percent-encoded)",
     )
 }
 
@@ -60,84 +59,127 @@ impl Target {
                 ));
             }
         };
-
-        // The URL parser takes one host, so it is given the rest around a stand-in.
-        let (authority, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
-        let (user, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
-        let url = Url::parse(&format!("redis://{user}@host{tail}")).map_err(|_| malformed())?;
-        if url.fragment().is_some() || (variant != "unix" && url.path().contains('@')) {
-            return Err(malformed());
-        }
-        let present = |part: &str| (!part.is_empty()).then(|| decode(part));
-        let mut login = Login {
-            username: present(url.username()),
-            password: url.password().and_then(present),
-            database: 0,
+        let mut parameters = Parameters::default();
+        parameters.tls = tls;
+        let (layout, seeds) = match split_connection_string(&rest).filter(|_| variant.is_empty()) {
+            Some((host, list)) => read_connection_string(host, list, &mut parameters)?,
+            None => read_url(variant, &rest, &mut parameters)?,
         };
-        let mut path = url.path().split('/').filter_map(present);
-        let (mut layout, seeds) = match variant {
-            "unix" => (Layout::Direct, vec![socket_path(hosts, &url)?]),
-            "cluster" => (Layout::Cluster, addresses(hosts, REDIS_PORT)?),
-            "sentinel" => {
-                let name = path.next().ok_or_else(|| {
-                    invalid("must end in the primary's name: redis+sentinel://host:port/name")
-                })?;
-                (
-                    Layout::Sentinel { name, login: Login::default() },
-                    addresses(hosts, SENTINEL_PORT)?,
-                )
-            }
-            _ if hosts.contains(',') => {
-                return Err(invalid(
-                    "lists several hosts: use redis+cluster:// or redis+sentinel://",
-                ));
-            }
-            _ => (Layout::Direct, addresses(hosts, REDIS_PORT)?),
-        };
-
-        let mut database = if variant == "unix" { None } else { path.next() };
-        let mut ignored_parameters = Vec::new();
-        for (name, value) in url.query_pairs() {
-            let field = match (name.to_ascii_lowercase().as_str(), &mut layout) {
-                ("db", _) => &mut database,
-                ("username" | "user", _) => &mut login.username,
-                ("password" | "pass", _) => &mut login.password,
-                ("sentinelusername", Layout::Sentinel { login, .. }) => &mut login.username,
-                ("sentinelpassword", Layout::Sentinel { login, .. }) => &mut login.password,
-                // Every address of a host is tried, whatever its family.
-                ("family", _) => continue,
-                _ => {
-                    ignored_parameters.push(name.into_owned());
-                    continue;
-                }
-            };
-            field.get_or_insert(value.into_owned());
-        }
+        let Parameters { username, password, database, tls, ignored, .. } = parameters;
         let database = database.map_or(Ok(0), |number| number.trim().parse::<u32>());
-        login.database =
-            database.map_err(|_| invalid("has a database that is not a number"))?.into();
-        if layout == Layout::Cluster && login.database != 0 {
+        let database = database.map_err(|_| invalid("has a database that is not a number"))?.into();
+        if layout == Layout::Cluster && database != 0 {
             return Err(invalid("names a database, but a cluster has only database 0"));
         }
-        Ok(Self { layout, seeds, tls, login, ignored_parameters })
+        let login = Login { username, password, database };
+        Ok(Self { layout, seeds, tls, login, ignored_parameters: ignored })
     }
 
     /// The same for two URLs that plainly lead to the same keys.
     pub fn identity(&self) -> String {
-        match &self.layout {
-            Layout::Sentinel { name, .. } => format!("{name}/{}", self.login.database),
-            _ => {
-                let seed = self.seeds.iter().min().map_or("", |seed| seed);
-                format!("{}/{}", seed.replacen("localhost:", "127.0.0.1:", 1), self.login.database)
-            }
+        let seeds = self.seeds.iter().map(|seed| seed.replacen("localhost:", "127.0.0.1:", 1));
+        let name = match &self.layout {
+            Layout::Sentinel { name, .. } => name,
+            _ => "",
+        };
+        format!("{}/{name}/{}", seeds.min().unwrap_or_default(), self.login.database)
+    }
+}
+
+/// `rest` is what follows the scheme.
+fn read_url(variant: &str, rest: &str, parameters: &mut Parameters) -> Result<(Layout, Vec<Node>)> {
+    // The URL parser takes one host, so it is given the rest around a stand-in.
+    let (authority, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+    let (user, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
+    let url = Url::parse(&format!("redis://{user}@host{tail}")).map_err(|_| malformed())?;
+    let pairs = url.query().unwrap_or_default().split('&').filter(|pair| !pair.is_empty());
+    let pairs: Vec<_> = pairs.map(split_pair).collect();
+
+    // An @ after the host may be the true end of a password with / or ? in it.
+    let path_may_hold_at = variant == "unix" && user.is_empty();
+    let is_stray = |&(name, value): &(&str, Option<&str>)| {
+        name.contains('@') || (value.is_some_and(|value| value.contains('@')) && !is_login(name))
+    };
+    if url.fragment().is_some()
+        || (url.path().contains('@') && !path_may_hold_at)
+        || pairs.iter().any(is_stray)
+    {
+        return Err(malformed());
+    }
+
+    let present = |part: &str| (!part.is_empty()).then(|| decode(part));
+    let mut path = url.path().split('/').filter_map(present).filter(|_| variant != "unix");
+    let name = if variant == "sentinel" { path.next() } else { None };
+    parameters.username = present(url.username());
+    parameters.password = url.password().and_then(present);
+    parameters.database = path.next();
+    // Not as a form is read: a + in a password is a +.
+    for (key, value) in pairs {
+        parameters.add(&decode(key), value.map(decode).as_deref(), variant == "sentinel")?;
+    }
+    Ok(match variant {
+        "unix" => (Layout::Direct, vec![socket_path(hosts, &url)?]),
+        "cluster" => (Layout::Cluster, addresses(hosts, REDIS_PORT)?),
+        "sentinel" => {
+            let name = name.ok_or_else(|| {
+                invalid("must end in the primary's name: redis+sentinel://host:port/name")
+            })?;
+            let (username, password) =
+                (parameters.sentinel_username.take(), parameters.sentinel_password.take());
+            let login = Login { username, password, database: 0 };
+            (Layout::Sentinel { name, login }, addresses(hosts, SENTINEL_PORT)?)
         }
+        _ => one_server(hosts, REDIS_PORT)?,
+    })
+}
+
+/// The host and the settings of `host:6380,password=...,ssl=True`, as Azure hands it out.
+fn split_connection_string(text: &str) -> Option<(&str, &str)> {
+    let (host, list) = text.split_once(',')?;
+    let is_setting = |(name, value): (&str, Option<&str>)| {
+        value.is_some() && name.trim().bytes().all(|byte| byte.is_ascii_alphabetic())
+    };
+    // Any other @ ends a URL's password, which has a comma in it.
+    let before_at = list.split('@').next().unwrap_or_default();
+    let at_is_in_login = before_at.split(',').any(|pair| is_login(split_pair(pair).0));
+    let is_list = list.split(',').map(split_pair).any(is_setting);
+    (is_list && !host.contains(['@', '/', '?', '#']) && (at_is_in_login || !list.contains('@')))
+        .then_some((host, list))
+}
+
+fn read_connection_string(
+    host: &str,
+    list: &str,
+    parameters: &mut Parameters,
+) -> Result<(Layout, Vec<Node>)> {
+    for (name, value) in
+        list.split(',').map(str::trim).filter(|pair| !pair.is_empty()).map(split_pair)
+    {
+        let value = value.ok_or_else(|| {
+            invalid(
+                "is a .NET connection string with several hosts, or a comma in its password: write rediss://:password@host:6380",
+            )
+        })?;
+        parameters.add(name.trim(), Some(value.trim()), false)?;
+    }
+    one_server(host, if parameters.tls { AZURE_TLS_PORT } else { REDIS_PORT })
+}
+
+fn split_pair(pair: &str) -> (&str, Option<&str>) {
+    pair.split_once('=').map_or((pair, None), |(name, value)| (name, Some(value)))
+}
+
+fn one_server(hosts: &str, default_port: u16) -> Result<(Layout, Vec<Node>)> {
+    match addresses(hosts, default_port)? {
+        seeds if seeds.len() == 1 => Ok((Layout::Direct, seeds)),
+        _ => Err(invalid("lists several hosts: use redis+cluster:// or redis+sentinel://")),
     }
 }
 
 /// Supplies the scheme for ioredis's short forms: `host:port`, a port, a socket path.
 fn split_scheme(text: &str) -> (String, String) {
-    let is_scheme =
-        |scheme: &str| scheme.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'+');
+    // Stray text before a scheme, as in a pasted command line, must not pass for a user's name.
+    let is_scheme = |before: &str| !before.contains([':', '/', '?', ',']);
     match text.split_once("://").filter(|(scheme, _)| is_scheme(scheme)) {
         Some((scheme, rest)) => (scheme.to_ascii_lowercase(), rest.into()),
         None if text.parse::<u16>().is_ok() => ("redis".into(), format!(":{text}")),
@@ -154,7 +196,8 @@ fn decode(part: &str) -> String {
 }
 
 fn socket_path(hosts: &str, url: &Url) -> Result<Node> {
-    match cfg!(unix) && hosts.is_empty() && url.path().len() > 1 {
+    let has_setting = url.path().split(['&', ',', ';']).skip(1).any(|part| part.contains('='));
+    match cfg!(unix) && hosts.is_empty() && url.path().len() > 1 && !has_setting {
         true => Ok(decode(url.path()).into()),
         false => {
             Err(invalid("must give the absolute path of a Unix socket: unix:///run/redis.sock"))
@@ -170,6 +213,9 @@ fn addresses(hosts: &str, default_port: u16) -> Result<Vec<Node>> {
             Host::Ipv6(address) => address.to_string(),
             other => other.to_string().to_ascii_lowercase(),
         };
+        if !host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_:".contains(&byte)) {
+            return Err(malformed());
+        }
         Ok(format!("{host}:{}", url.port().unwrap_or(default_port)).into())
     };
     hosts.split(',').map(str::trim).map(address).collect()

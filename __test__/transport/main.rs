@@ -1,0 +1,5 @@
+//! Our own connections, below the limiter: reading URLs, and sharing a network on a real Redis.
+
+mod harness;
+mod network;
+mod url;
