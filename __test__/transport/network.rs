@@ -6,6 +6,7 @@ use futures::future::join;
 use redis::Value;
 use redis_sliding_window_limiter_rs::error::Code;
 use redis_sliding_window_limiter_rs::store::redis::transport::Transport;
+use redis_sliding_window_limiter_rs::store::redis::transport::relay::Relay;
 use tokio::time::{sleep, timeout};
 
 use crate::harness::{run, until, with_server};
@@ -158,6 +159,20 @@ fn the_eviction_policy_is_read_once_on_a_connection_of_its_own() {
 
         server.admin::<()>("ACL SETUSER app on >secret +ping");
         assert_eq!(server.open("redis://app:secret@HERE").eviction_policy("key").await, None);
+    });
+}
+
+#[test]
+fn a_users_client_is_asked_for_the_eviction_policy_unless_it_is_a_cluster() {
+    with_server(async |mut server| {
+        let relay = Relay::new(String::new(), false);
+        let (policy, ()) = join(relay.clone().eviction_policy("key"), async {
+            let request = relay.take_requests().remove(0);
+            relay.reply(request.id, Ok(server.admin(&request.words.join(" "))));
+        })
+        .await;
+        assert_eq!(policy.unwrap(), "noeviction");
+        assert_eq!(Relay::new(String::new(), true).eviction_policy("key").await, None);
     });
 }
 

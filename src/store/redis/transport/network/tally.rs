@@ -55,8 +55,9 @@ impl Tally {
     fn successor(&self) -> Option<&Primary> {
         let named = || self.votes.iter().filter_map(Vote::named);
         let Some(chosen) = &self.chosen else { return named().next() };
-        let newer = named()
-            .filter(|named| named.epoch > chosen.epoch && Some(*named) != self.removed.as_ref());
+        let is_current = |vote: &&Vote| vote.has_agreed || vote.named() != self.removed.as_ref();
+        let current = self.votes.iter().filter(is_current).filter_map(Vote::named);
+        let newer = current.filter(|named| named.epoch > chosen.epoch);
         if let Some(newest) = newer.max_by_key(|named| named.epoch) {
             return Some(newest);
         }
@@ -117,6 +118,17 @@ mod tests {
             (0, "b", 0, "a"),
             (1, "b", 0, "b"),
             (2, "a", 5, "b"),
+        ]);
+    }
+
+    #[test]
+    fn a_promotion_that_was_taken_back_can_still_come_true() {
+        play(&[
+            (0, "a", 0, "a"),
+            (1, "a", 0, "a"),
+            (1, "b", 1, "b"),
+            (1, "a", 0, "a"),
+            (1, "b", 1, "b"),
         ]);
     }
 
