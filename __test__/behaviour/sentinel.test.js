@@ -150,7 +150,8 @@ describe('with sentinels that know nothing of each other', () => {
       const [one, other] = [await startOne(servers[0]), await startOne(servers[1])];
       async function createOn(sentinel, maxRequests) {
         const group = { name: 'mymaster', sentinels: [sentinel], url: urlOf(sentinel) };
-        create({ ...(await started(open(group))).options, prefix: 'same', maxRequests });
+        const { options } = await started(open(group));
+        await create({ ...options, prefix: 'same', maxRequests }).peek('a');
       }
       await createOn(one, 1);
       await createOn(other, 2);
