@@ -55,8 +55,9 @@ impl Tally {
     fn successor(&self) -> Option<&Primary> {
         let named = || self.votes.iter().filter_map(Vote::named);
         let Some(chosen) = &self.chosen else { return named().next() };
-        let newer = named()
-            .filter(|named| named.epoch > chosen.epoch && Some(*named) != self.removed.as_ref());
+        let is_current = |vote: &&Vote| vote.has_agreed || vote.named() != self.removed.as_ref();
+        let current = self.votes.iter().filter(is_current).filter_map(Vote::named);
+        let newer = current.filter(|named| named.epoch > chosen.epoch);
         if let Some(newest) = newer.max_by_key(|named| named.epoch) {
             return Some(newest);
         }
@@ -76,5 +77,63 @@ impl Tally {
 impl Vote {
     fn named(&self) -> Option<&Primary> {
         self.latest.as_ref()?.as_ref().ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each step is a sentinel, what it names (nothing if it fails), and the primary after that.
+    fn play(steps: &[(usize, &str, u64, &str)]) {
+        let mut tally = Tally::new(3);
+        for (step, &(sentinel, address, epoch, expected)) in steps.iter().enumerate() {
+            let named = (!address.is_empty()).then(|| Primary { address: address.into(), epoch });
+            tally.record(sentinel, named.ok_or_else(Failure::malformed));
+            assert_eq!(&*tally.outcome().unwrap().unwrap(), expected, "step {step}");
+        }
+    }
+
+    #[test]
+    fn a_lagging_sentinel_is_not_followed_even_when_it_alone_answers() {
+        play(&[
+            (0, "a", 0, "a"),
+            (1, "b", 1, "b"),
+            (0, "a", 0, "b"),
+            (1, "", 0, "b"),
+            (0, "a", 0, "b"),
+        ]);
+    }
+
+    #[test]
+    fn one_sentinel_that_starts_afresh_is_outweighed() {
+        play(&[(0, "b", 1, "b"), (1, "b", 1, "b"), (0, "a", 0, "b")]);
+    }
+
+    #[test]
+    fn a_lower_epoch_is_followed_once_nobody_names_the_old_primary_and_for_good() {
+        play(&[
+            (0, "a", 5, "a"),
+            (1, "a", 5, "a"),
+            (0, "b", 0, "a"),
+            (1, "b", 0, "b"),
+            (2, "a", 5, "b"),
+        ]);
+    }
+
+    #[test]
+    fn a_promotion_that_was_taken_back_can_still_come_true() {
+        play(&[
+            (0, "a", 0, "a"),
+            (1, "a", 0, "a"),
+            (1, "b", 1, "b"),
+            (1, "a", 0, "a"),
+            (1, "b", 1, "b"),
+        ]);
+    }
+
+    #[test]
+    fn a_majority_replaces_a_first_answer_whose_sentinel_is_gone() {
+        play(&[(0, "a", 0, "a"), (0, "", 0, "a"), (1, "b", 0, "a"), (2, "b", 0, "b")]);
     }
 }
