@@ -4,6 +4,8 @@ const { bearerOrIpKey, ipKey } = require('./http/client-key');
 const { createExpressMiddleware } = require('./http/express');
 const { createFastifyHook } = require('./http/fastify');
 const { withRateLimit } = require('./http/fetch');
+const { createHonoMiddleware } = require('./http/hono');
+const { createKoaMiddleware } = require('./http/koa');
 const { RateLimiter, createRateLimiter } = require('./limiter/limiter');
 
 module.exports = {
@@ -11,6 +13,8 @@ module.exports = {
   bearerOrIpKey,
   createExpressMiddleware,
   createFastifyHook,
+  createHonoMiddleware,
+  createKoaMiddleware,
   createRateLimiter,
   ipKey,
   withRateLimit,

@@ -5,6 +5,8 @@ export const {
   bearerOrIpKey,
   createExpressMiddleware,
   createFastifyHook,
+  createHonoMiddleware,
+  createKoaMiddleware,
   createRateLimiter,
   ipKey,
   withRateLimit,

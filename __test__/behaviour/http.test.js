@@ -5,7 +5,7 @@ const { parseList } = require('structured-headers');
 const { createExpressMiddleware, withRateLimit } = require('../..');
 const { HOST, prepareRedis, startRedis } = require('../support/servers/server');
 const { eventually, sleep } = require('../support/wait');
-const { FRAMEWORKS, ask, listening } = require('../support/frameworks');
+const { FRAMEWORKS, ask, listening, startApp } = require('../support/frameworks');
 const { atOnce, inTurn, useLimiters, useShared, useWarnings } = require('../support/limiters');
 
 const redis = useShared(startRedis);
@@ -26,11 +26,7 @@ const itemsOf = (field) =>
   parseList(field).map(([name, parameters]) => [name, Object.fromEntries(parameters)]);
 
 async function serve(framework, guards, route, settings) {
-  const echo = async (request) => ({
-    status: Number(framework.headerOf(request, 'x-status') ?? 200),
-    body: { seen: request.rateLimit ?? null },
-  });
-  const { url } = await started(framework.start(guards, route ?? echo, settings));
+  const { url } = await started(startApp(framework, guards, route, settings));
   return (headers, init) => ask(url, headers, init);
 }
 
@@ -220,7 +216,7 @@ describe.each(Object.entries(FRAMEWORKS))('%s', (_, framework) => {
   });
 });
 
-describe.each(['Express 4', 'Express 5', 'Fastify'])('addresses and connections on %s', (name) => {
+describe.each(['Express 4', 'Express 5', 'Fastify', 'Koa'])('addresses on %s', (name) => {
   const framework = FRAMEWORKS[name];
   const forwarded = (get, addresses) =>
     inTurn(addresses.length, (index) => get({ 'x-forwarded-for': addresses[index] }));

@@ -7,7 +7,14 @@ const { once } = require('node:events');
 const { serve } = require('@hono/node-server');
 const fastify = require('fastify');
 const { Hono } = require('hono');
-const { createExpressMiddleware, createFastifyHook, withRateLimit } = require('../..');
+const Koa = require('koa');
+const {
+  createExpressMiddleware,
+  createFastifyHook,
+  createHonoMiddleware,
+  createKoaMiddleware,
+  withRateLimit,
+} = require('../..');
 const { HOST } = require('./servers/server');
 
 async function listening(server) {
@@ -32,6 +39,9 @@ const onExpress = (express) => ({
     return listening(app.listen(0, HOST));
   },
 });
+
+const serveHono = (app) =>
+  listening(serve({ fetch: app.fetch, port: 0, hostname: HOST, overrideGlobalObjects: false }));
 
 const FRAMEWORKS = {
   'Express 4': onExpress(require('express4')),
@@ -69,12 +79,52 @@ const FRAMEWORKS = {
       const app = new Hono()
         .get('/', (c) => handler(c.req.raw, c))
         .onError((error, c) => c.json({ error: error.message }, 500));
-      return listening(
-        serve({ fetch: app.fetch, port: 0, hostname: HOST, overrideGlobalObjects: false }),
+      return serveHono(app);
+    },
+  },
+  'Hono middleware': {
+    headerOf: (c, name) => c.req.header(name),
+    resultOf: (c) => c.get('rateLimit'),
+    statusOf: (response) => response.status,
+    answer: (c, status, body) => c.json(body, status),
+    start(guards, route) {
+      const app = new Hono().onError((error, c) => c.json({ error: error.message }, 500));
+      for (const [limiter, options] of guards) {
+        app.use(createHonoMiddleware(limiter, { keyGenerator: () => HOST, ...options }));
+      }
+      app.get('/', (c) => route(c).then(({ status, body }) => Response.json(body, { status })));
+      return serveHono(app);
+    },
+  },
+  Koa: {
+    headerOf: (ctx, name) => ctx.headers[name],
+    resultOf: (ctx) => ctx.state.rateLimit,
+    statusOf: (response) => response.status,
+    answer: (response, status, body) => Object.assign(response, { status, body }),
+    start(guards, route, { trustProxy = false } = {}) {
+      // Koa can only count proxies, and on loopback there is one.
+      const maxIpsCount = trustProxy === true ? 0 : 1;
+      const app = new Koa({ proxy: Boolean(trustProxy), maxIpsCount }).use((ctx, next) =>
+        next().catch((error) =>
+          Object.assign(ctx, { status: 500, body: { error: error.message } }),
+        ),
       );
+      for (const guard of guards) app.use(createKoaMiddleware(...guard));
+      app.use(async (ctx) => Object.assign(ctx, await route(ctx)));
+      return listening(app.listen(0, HOST));
     },
   },
 };
+
+/** Starts an app whose route, unless given, answers with the status in x-status and the result. */
+function startApp(framework, guards, route, settings) {
+  const { headerOf, resultOf = (request) => request.rateLimit } = framework;
+  const echo = async (request) => ({
+    status: Number(headerOf(request, 'x-status') ?? 200),
+    body: { seen: resultOf(request) ?? null },
+  });
+  return framework.start(guards, route ?? echo, settings);
+}
 
 async function ask(url, headers, init) {
   const response = await fetch(url, { headers, ...init });
@@ -87,4 +137,4 @@ async function ask(url, headers, init) {
   };
 }
 
-module.exports = { FRAMEWORKS, ask, listening };
+module.exports = { FRAMEWORKS, ask, listening, startApp };

@@ -25,10 +25,20 @@ function readSubnet(subnet = 56) {
  */
 function ipKey(address, ipv6Subnet) {
   const subnet = readSubnet(ipv6Subnet);
-  if (!address) throw invalidIdentifier('identifier is required');
+  if (!address) {
+    throw invalidIdentifier(
+      "identifier is required, but the client's address (req.ip) is missing, as on a Unix socket. " +
+        'Have the framework trust the proxy in front of it, or give a keyGenerator.',
+    );
+  }
   const key = typeof address === 'string' && native.ipKey(address, subnet);
   // As a key, each made-up address would get a quota of its own.
-  if (!key) throw invalidIdentifier("The client's address is not an IP address");
+  if (!key) {
+    throw invalidIdentifier(
+      "The client's address is not an IP address. If it is req.ip, have your proxy put one in " +
+        'X-Forwarded-For and trust only that proxy, or give a keyGenerator.',
+    );
+  }
   return key;
 }
 

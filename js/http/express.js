@@ -15,13 +15,17 @@ const EXPRESS = {
     set: (name, value) => res.setHeader(name, value),
   }),
   send: (res, status, body) => res.status(status).json(body),
-  appOf: (req) => (req.app?.get && req.headers ? req.app : undefined),
-  proxiesTrusted(req) {
-    const setting = req.app.get('trust proxy');
-    if (setting === true) return 'all';
-    return setting ? 'some' : 'none';
+  proxySetting: {
+    name: `Express's "trust proxy"`,
+    remedy: "Set it to your proxies' addresses, and have them send X-Forwarded-For.",
+    appOf: (req) => (req.app?.get && req.headers ? req.app : undefined),
+    trusted(req) {
+      const setting = req.app.get('trust proxy');
+      if (setting === true) return 'all';
+      return setting ? 'some' : 'none';
+    },
+    usedForwardedAddress: (req) => req.ips?.length > 0,
   },
-  trustSetting: `Express's "trust proxy"`,
 };
 
 /**

@@ -17,15 +17,20 @@ const FASTIFY = {
     set: (name, value) => reply.header(name, value),
   }),
   send: (reply, status, body) => reply.code(status).send(body),
-  appOf: (request) => request.server.server,
-  // Fastify doesn't show the setting, only its effect on a request's address.
-  proxiesTrusted(request) {
-    if (!request.ips) return 'none';
-    return Object.create(request, { raw: { value: STRANGER } }).ip === '198.51.100.1'
-      ? 'all'
-      : 'some';
+  proxySetting: {
+    name: "Fastify's trustProxy",
+    remedy:
+      "Set it to your proxies' addresses, not their number, and have them send X-Forwarded-For.",
+    appOf: (request) => request.server.server,
+    // Fastify doesn't show the setting, only its effect on a request's address.
+    trusted(request) {
+      if (!request.ips) return 'none';
+      return Object.create(request, { raw: { value: STRANGER } }).ip === '198.51.100.1'
+        ? 'all'
+        : 'some';
+    },
+    usedForwardedAddress: (request) => request.ips.length > 1,
   },
-  trustSetting: "Fastify's trustProxy",
 };
 
 /**

@@ -2,12 +2,18 @@
 
 // What to do with a request, whatever the framework.
 
-const { warnIfItFails } = require('../errors');
+const { warn, warnIfItFails } = require('../errors');
+const { noteCharge } = require('./double-charge');
 const { setLegacyHeaders, setRetryAfter, setStandardHeaders } = require('./headers');
 const { readHttpOptions } = require('./options');
 
 /** @import { RateLimitResult } from '../../index' */
 /** @import { HeaderBag } from './headers' */
+
+/** @typedef {(request: any, context: any) => AbortSignal} HangUpSignal */
+
+/** In place of a result: the client left while its request was waiting. */
+const HUNG_UP = Symbol('hung up');
 
 /** A failure of the limiter, as against a mistake in how it was called. */
 const LIMITER_FAILURE = /^ERR_RATE_LIMIT_(?!INVALID_)/;
@@ -19,38 +25,62 @@ function ignoreLimiterFailure(error) {
 
 class Gate {
   #limiter;
+  #attach;
+  #warnedOfUncounted = false;
 
   /**
    * @param {any} limiter
    * @param {unknown} options
+   * @param {(request: any, result: RateLimitResult) => unknown} [attach]
    */
-  constructor(limiter, options) {
+  constructor(limiter, options, attach = (request, result) => (request.rateLimit = result)) {
     this.options = readHttpOptions(limiter, options);
     this.#limiter = limiter;
+    this.#attach = attach;
   }
 
   /**
    * @param {any} request
    * @param {unknown} context The second argument of users' functions.
-   * @returns {Promise<RateLimitResult | undefined>} Nothing if the request isn't counted.
+   * @param {HangUpSignal} hangUpSignal
+   * @returns {Promise<RateLimitResult | typeof HUNG_UP | undefined>} Nothing if it isn't counted.
    */
-  async decide(request, context) {
-    const { skip, keyGenerator, cost, maxRequests, dryRun, attach } = this.options;
+  async decide(request, context, hangUpSignal) {
+    const { skip, keyGenerator, cost, maxRequests, maxWaitMs, dryRun, attach } = this.options;
+    const limiter = this.#limiter;
     if (skip && (await skip(request, context))) return undefined;
-    const key = await keyGenerator(request, context);
-    const decision =
-      cost || maxRequests
-        ? this.#limiter.limit(key, {
-            cost: await cost?.(request, context),
-            maxRequests: await maxRequests?.(request, context),
-          })
-        : this.#limiter.limit(key);
-    // A limit on trial must not take the route down when Redis is.
-    const result = await (dryRun
-      ? Promise.resolve(decision).catch(ignoreLimiterFailure)
-      : decision);
-    if (attach && result) request.rateLimit = result;
-    return result;
+    const signal = maxWaitMs > 0 && !dryRun ? hangUpSignal(request, context) : undefined;
+    try {
+      const key = await keyGenerator(request, context);
+      const demand = (cost || maxRequests) && {
+        cost: await cost?.(request, context),
+        maxRequests: await maxRequests?.(request, context),
+      };
+      let result;
+      if (signal) result = await limiter.acquire(key, { ...demand, maxWaitMs, signal });
+      else result = await (demand ? limiter.limit(key, demand) : limiter.limit(key));
+      if (result) noteCharge(request, { limiter, key, cost: demand?.cost });
+      if (result && attach) this.#attach(request, result);
+      return result;
+    } catch (error) {
+      if (signal?.aborted) return HUNG_UP;
+      if (!dryRun) throw error;
+      return this.#passUncounted(error);
+    }
+  }
+
+  /**
+   * A limit on trial must not fail the route, whatever Redis does or the client sends. The app's
+   * own errors still do: one may be how it turns a stranger away.
+   *
+   * @param {any} error
+   * @returns {undefined}
+   */
+  #passUncounted(error) {
+    if (!/^ERR_RATE_LIMIT_/.test(error?.code)) throw error;
+    if (LIMITER_FAILURE.test(error.code) || this.#warnedOfUncounted) return;
+    this.#warnedOfUncounted = true;
+    warn('DRY_RUN', `A request passed uncounted, and would fail without dryRun: ${error.message}`);
   }
 
   /** @param {RateLimitResult} result */
@@ -103,4 +133,4 @@ class Gate {
   }
 }
 
-module.exports = { Gate };
+module.exports = { Gate, HUNG_UP };

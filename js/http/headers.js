@@ -21,9 +21,12 @@ const LARGEST_INTEGER = 999_999_999_999_999;
  * @param {RateLimitResult} result
  * @param {number} moment
  */
-function secondsUntil(result, moment) {
-  return Math.max(0, Math.ceil((moment - (Call.behind(result)?.at ?? Date.now())) / 1000));
+function msUntil(result, moment) {
+  return Math.max(0, moment - (Call.behind(result)?.at ?? Date.now()));
 }
+
+/** @type {typeof msUntil} */
+const secondsUntil = (result, moment) => Math.ceil(msUntil(result, moment) / 1000);
 
 /**
  * @param {HeaderBag} headers
@@ -85,8 +88,8 @@ function appendItems(headers, field, items) {
  * @param {number | undefined} windowSize For a result that isn't ours.
  */
 function setStandardHeaders(headers, result, windowSize) {
-  const quotas = result.limits ?? [{ ...result, name: 'default' }];
   const windows = Call.behind(result)?.policy.windows;
+  const quotas = result.limits ?? [{ ...result, name: windows?.[0].name ?? 'default' }];
   const integer = (/** @type {number} */ number) => Math.min(Math.ceil(number), LARGEST_INTEGER);
   const policies = quotas.map(({ name, limit }, index) => {
     const seconds = windows?.[index].seconds ?? windowSize;
@@ -100,4 +103,4 @@ function setStandardHeaders(headers, result, windowSize) {
   appendItems(headers, 'RateLimit', states);
 }
 
-module.exports = { setLegacyHeaders, setRetryAfter, setStandardHeaders };
+module.exports = { msUntil, setLegacyHeaders, setRetryAfter, setStandardHeaders };

@@ -1,8 +1,9 @@
 'use strict';
 
-// The flow of a (request, response, next) middleware, which Express and Fastify share.
+// The flow of a (request, response, next) middleware, which Express, Fastify and Koa share.
 
-const { warn } = require('../errors');
+const { HUNG_UP } = require('./gate');
+const { checkProxyTrust } = require('./proxy-trust');
 
 /** @import { ServerResponse } from 'node:http' */
 /** @import { Gate } from './gate' */
@@ -13,32 +14,19 @@ const { warn } = require('../errors');
  * @property {(response: any) => ServerResponse} rawResponse
  * @property {(response: any) => HeaderBag} headersOf
  * @property {(response: any, status: number, body: object) => unknown} send
- * @property {(request: any) => object | undefined} appOf
- * @property {(request: any) => 'none' | 'some' | 'all'} proxiesTrusted
- * @property {string} trustSetting
+ * @property {import('./proxy-trust').ProxySetting} proxySetting
  */
-
-const FORWARDING_HEADERS = ['x-forwarded-for', 'forwarded', 'x-real-ip'];
-
-/** @type {WeakSet<object>} */
-const checkedApps = new WeakSet();
 
 /**
- * @param {Framework} framework
- * @param {any} request
+ * Listens to the response, since a request closes as soon as its body has been read.
+ *
+ * @param {ServerResponse & { stream?: { destroyed: boolean } }} raw It has a stream under HTTP/2.
  */
-function checkProxyTrust({ appOf, proxiesTrusted, trustSetting }, request) {
-  const app = appOf(request);
-  if (!app || checkedApps.has(app)) return;
-  const trusted = proxiesTrusted(request);
-  if (trusted === 'none' && !FORWARDING_HEADERS.some((name) => request.headers[name])) return;
-  checkedApps.add(app);
-  if (trusted === 'some') return;
-  const problem =
-    trusted === 'all'
-      ? `${trustSetting} is true, so a client can choose its own address and dodge the limit.`
-      : `A request has a forwarded address but ${trustSetting} is off, so all clients behind a proxy share one limit.`;
-  warn('TRUST_PROXY', `${problem} Set it to your proxies' addresses.`);
+function signalOnClose(raw) {
+  const controller = new AbortController();
+  if (raw.destroyed || raw.stream?.destroyed) controller.abort();
+  else raw.once('close', () => controller.abort());
+  return controller.signal;
 }
 
 /**
@@ -62,6 +50,8 @@ function whenAnswered(raw, callback) {
  */
 function createMiddleware(gate, framework) {
   const { keysByAddress, handler, statusCode } = gate.options;
+  /** @type {import('./gate').HangUpSignal} */
+  const hangUpSignal = (_request, response) => signalOnClose(framework.rawResponse(response));
 
   /**
    * @param {any} request
@@ -70,8 +60,9 @@ function createMiddleware(gate, framework) {
    */
   return async function rateLimitMiddleware(request, response, next) {
     try {
-      if (keysByAddress) checkProxyTrust(framework, request);
-      const result = await gate.decide(request, response);
+      if (keysByAddress) checkProxyTrust(framework.proxySetting, request);
+      const result = await gate.decide(request, response, hangUpSignal);
+      if (result === HUNG_UP) return;
       const raw = framework.rawResponse(response);
       // A timeout middleware, say, may have answered meanwhile.
       if (result && !raw.headersSent) gate.setHeaders(framework.headersOf(response), result);

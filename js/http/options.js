@@ -22,7 +22,9 @@ const KNOWN = [
   'legacyHeaders',
   'standardHeaders',
   'ipv6Subnet',
+  'maxWaitMs',
 ];
+const LONGEST_WAIT_MS = 2 ** 31 - 1;
 
 /**
  * @param {unknown} value
@@ -37,10 +39,11 @@ const asFunction = (value) =>
  * @param {unknown} value
  * @param {string} name
  * @param {number} lowest
+ * @param {boolean} byName Whether it may be an object, whose names only the limiter can check.
  */
-function readAmount(value, name, lowest) {
+function readAmount(value, name, lowest, byName) {
   if (value === undefined) return undefined;
-  const checkedLater = typeof value === 'function' || (name === 'maxRequests' && isRecord(value));
+  const checkedLater = typeof value === 'function' || (byName && isRecord(value));
   return asFunction(checkedLater ? value : wholeNumber(value, name, lowest));
 }
 
@@ -52,7 +55,7 @@ function readHttpOptions(limiter, given = {}) {
   if (typeof limiter?.limit !== 'function')
     throw invalidOption('A valid limiter instance is required');
   const options = optionsIn(given, "the middleware's options", KNOWN);
-  const { statusCode = 429, message = 'Too many requests' } = options;
+  const { statusCode = 429, message = 'Too many requests', maxWaitMs = 0 } = options;
   const subnet = readSubnet(options.ipv6Subnet);
   const keyGenerator = optionalFunction(options.keyGenerator, 'keyGenerator');
   const refundSuccesses = flag(options.skipSuccessfulRequests, 'skipSuccessfulRequests', false);
@@ -62,7 +65,13 @@ function readHttpOptions(limiter, given = {}) {
       'skipSuccessfulRequests and skipFailedRequests need a limiter with refund()',
     );
   }
+  if (options.maxWaitMs !== undefined && typeof limiter.acquire !== 'function') {
+    throw invalidOption('maxWaitMs needs a limiter with acquire()');
+  }
+  // Combined limiters have no key of their own, and take a cost for each part.
+  const mayHaveParts = typeof limiter.buildKey !== 'function';
   return {
+    hasKeyGenerator: Boolean(keyGenerator),
     keyGenerator:
       keyGenerator ?? ((/** @type {{ ip?: string }} */ request) => ipKey(request.ip, subnet)),
     keysByAddress: !keyGenerator || keyGenerator === bearerOrIpKey,
@@ -70,8 +79,9 @@ function readHttpOptions(limiter, given = {}) {
     statusCode: wholeNumber(statusCode, 'statusCode', 200, 599),
     attach: flag(options.attachRateLimitInfo, 'attachRateLimitInfo', true),
     skip: optionalFunction(options.skip, 'skip'),
-    cost: readAmount(options.cost, 'cost', 1),
-    maxRequests: readAmount(options.maxRequests, 'maxRequests', 0),
+    cost: readAmount(options.cost, 'cost', 1, mayHaveParts),
+    maxRequests: readAmount(options.maxRequests, 'maxRequests', 0, true),
+    maxWaitMs: wholeNumber(maxWaitMs, 'maxWaitMs', 0, LONGEST_WAIT_MS),
     refundSuccesses,
     refundFailures,
     wasSuccessful: optionalFunction(options.requestWasSuccessful, 'requestWasSuccessful'),

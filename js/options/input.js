@@ -19,6 +19,23 @@ function toNumber(value) {
 }
 
 /**
+ * What to write instead, for the wrong values that people mean something by.
+ *
+ * @param {unknown} value
+ * @param {string} name
+ */
+function remedyFor(value, name) {
+  const infinite = value === Infinity || (typeof value === 'string' && Number(value) === Infinity);
+  if (infinite && /\bmaxRequests\b/.test(name)) {
+    return ". For no limit, write Number.MAX_SAFE_INTEGER, or use the middleware's skip";
+  }
+  if (toNumber(value) === 0 && /^cost\b/.test(name)) {
+    return ". To charge nothing, use the middleware's skip, or peek";
+  }
+  return '';
+}
+
+/**
  * @param {unknown} value
  * @param {string} name
  * @param {number} lowest
@@ -34,7 +51,9 @@ function wholeNumber(
 ) {
   const number = toNumber(value);
   if (Number.isInteger(number) && number >= lowest && number <= highest) return number;
-  throw refuse(`${name} must be a whole number from ${lowest} to ${highest}`);
+  throw refuse(
+    `${name} must be a whole number from ${lowest} to ${highest}${remedyFor(value, name)}`,
+  );
 }
 
 /**
@@ -72,12 +91,23 @@ function isRecord(value) {
 /** What other limiters call our options. */
 const INSTEAD = new Map([
   ['windowMs', "the limiter's windowSize, in seconds"],
+  ['timeWindow', "the limiter's windowSize, in seconds"],
+  ['ttl', "the limiter's windowSize, in seconds"],
+  ['window', "the limiter's windowSize, in seconds"],
+  ['interval', "the limiter's windowSize, in seconds"],
   ['duration', "the limiter's windowSize"],
   ['max', 'maxRequests'],
   ['limit', 'maxRequests'],
   ['points', 'maxRequests for a limit, or cost for a charge'],
   ['keyPrefix', "the limiter's prefix"],
   ['storeClient', "the limiter's redisClient"],
+  ['redis', "the limiter's redisClient or redisUrl"],
+  ['store', "the limiter's redisClient or redisUrl"],
+  ['passOnStoreError', "the limiter's fallback"],
+  ['skipOnError', "the limiter's fallback"],
+  ['allowList', "the middleware's skip"],
+  ['skipIf', "the middleware's skip"],
+  ['getTracker', "the middleware's keyGenerator"],
 ]);
 
 /**

@@ -1,0 +1,80 @@
+'use strict';
+
+// The flow of a handler that returns a Response, which withRateLimit and Hono share.
+
+const { invalidOption } = require('../errors');
+const { HUNG_UP } = require('./gate');
+
+/** @import { RateLimitResult } from '../../index' */
+/** @import { Gate } from './gate' */
+
+/** @typedef {() => Response | Promise<Response>} Route */
+
+/** What logs call a request whose client left. Nobody receives it. */
+const CLIENT_CLOSED_REQUEST = 499;
+
+/**
+ * Upgrades and network errors can't be copied.
+ *
+ * @param {Response} response
+ */
+const isCopyable = (response) => response?.status >= 200;
+
+/**
+ * @param {Gate} gate
+ * @param {(request: any) => AbortSignal} hangUpSignal
+ */
+function createResponder(gate, hangUpSignal) {
+  const { hasKeyGenerator, handler, statusCode: status } = gate.options;
+  if (!hasKeyGenerator) throw invalidOption('keyGenerator is required: a Request has no address');
+
+  /**
+   * @param {unknown} request
+   * @param {unknown} context
+   * @param {Route} route
+   * @param {RateLimitResult} result
+   * @returns {Promise<Response>}
+   */
+  async function refuse(request, context, route, result) {
+    if (!handler) return Response.json(await gate.denialBody(request, context, result), { status });
+    const next = async (/** @type {unknown} */ error) => (error ? Promise.reject(error) : route());
+    return handler(request, context, next, result);
+  }
+
+  /**
+   * Refunds before it returns, since a serverless host may freeze the process after that.
+   *
+   * @param {unknown} request
+   * @param {Route} route
+   * @param {RateLimitResult} result
+   */
+  async function admit(request, route, result) {
+    /** @type {Response | undefined} */
+    let response;
+    try {
+      return (response = await route());
+    } finally {
+      if (gate.mayRefund(result))
+        await gate.refundIfDue(result, request, response, response?.status ?? 500);
+    }
+  }
+
+  /**
+   * @param {unknown} request
+   * @param {unknown} context
+   * @param {Route} route
+   * @returns {Promise<{ response: Response, result?: RateLimitResult }>}
+   */
+  return async function respond(request, context, route) {
+    const result = await gate.decide(request, context, hangUpSignal);
+    if (result === HUNG_UP)
+      return { response: new Response(null, { status: CLIENT_CLOSED_REQUEST }) };
+    if (!result) return { response: await route() };
+    const response = await (gate.refuses(result)
+      ? refuse(request, context, route, result)
+      : admit(request, route, result));
+    return { response, result };
+  };
+}
+
+module.exports = { createResponder, isCopyable };
