@@ -205,16 +205,22 @@ export interface Limiter {
   limit(identifier: any, options?: CallOptions): Awaitable<RateLimitResult>;
   /** Needed for `skipSuccessfulRequests` and `skipFailedRequests`. */
   refund?(result: RateLimitResult): unknown;
+  /** Needed for `maxWaitMs`. */
+  acquire?(identifier: any, options?: any): Awaitable<RateLimitResult>;
 }
 
 type Awaitable<T> = T | PromiseLike<T>;
 type Json =
   string | number | boolean | null | readonly unknown[] | { readonly [key: string]: unknown };
 
+/** One value, or for combined limiters a value for each part. */
+type OrByPart<T> = T | { readonly [part: string]: T | undefined };
+type RequestKey = Awaitable<OrByPart<Identifier | null | undefined>>;
+
 /** Every function may be async. */
 export interface MiddlewareOptions<Req = any, Res = any> {
   /** The identifier. A missing one is an error. Default: `ipKey(req.ip, ipv6Subnet)`. */
-  keyGenerator?: ((req: Req, res: Res) => Awaitable<Identifier | null | undefined>) | undefined;
+  keyGenerator?: ((req: Req, res: Res) => RequestKey) | undefined;
   /** The `message` field of a denial's body. Default `"Too many requests"`. */
   message?: Json | ((req: Req, res: Res, result: RateLimitResult) => unknown) | undefined;
   /** A denial's status. Default 429. */
@@ -224,10 +230,17 @@ export interface MiddlewareOptions<Req = any, Res = any> {
   /** True lets the request by, uncounted. */
   skip?: ((req: Req, res: Res) => Awaitable<boolean>) | undefined;
   /** Units to charge. Default 1. */
-  cost?: Numeric | ((req: Req, res: Res) => Awaitable<Numeric | undefined>) | undefined;
+  cost?:
+    | OrByPart<Numeric>
+    | ((req: Req, res: Res) => Awaitable<OrByPart<Numeric> | undefined>)
+    | undefined;
   /** Replaces the limit for this request. */
   maxRequests?:
-    MaxRequests | ((req: Req, res: Res) => Awaitable<MaxRequests | undefined>) | undefined;
+    | OrByPart<MaxRequests>
+    | ((req: Req, res: Res) => Awaitable<OrByPart<MaxRequests> | undefined>)
+    | undefined;
+  /** How long a request may wait for a slot, in place of a denial. Default 0. */
+  maxWaitMs?: Numeric | undefined;
   /** Refunds a successful request once its response is over. Default false. */
   skipSuccessfulRequests?: boolean | undefined;
   /** Refunds a failed request once its response is over. Default false. */
@@ -254,7 +267,7 @@ export interface FetchOptions<Req = any, Context = any, Res = any> extends Omit<
   'keyGenerator' | 'requestWasSuccessful' | 'handler'
 > {
   /** The identifier. A missing one is an error. */
-  keyGenerator: (request: Req, context: Context) => Awaitable<Identifier | null | undefined>;
+  keyGenerator: (request: Req, context: Context) => RequestKey;
   /** Default: the status is below 400. A handler that throws has failed. */
   requestWasSuccessful?: ((request: Req, response: Res) => Awaitable<boolean>) | undefined;
   /** Returns the response to a denial. `next()` runs the wrapped handler after all. */
@@ -280,11 +293,23 @@ export function createFastifyHook<Req = any, Reply = any>(
   options?: MiddlewareOptions<Req, Reply>,
 ): (request: any, reply: any, done: (error?: any) => void) => void;
 
+/** Functions get `ctx` and `ctx.response`. The result is `ctx.state.rateLimit`. */
+export function createKoaMiddleware<Context = any, Res = any>(
+  limiter: Limiter,
+  options?: MiddlewareOptions<Context, Res>,
+): (ctx: any, next: () => Promise<unknown>) => Promise<void>;
+
+/** Functions get the context as both `req` and `res`. The result is `c.get('rateLimit')`. */
+export function createHonoMiddleware<Context = any>(
+  limiter: Limiter,
+  options: FetchOptions<Context, Context, Global<'Response'>>,
+): (c: any, next: () => Promise<void>) => Promise<void>;
+
 /** The platform's own `Request` and `Response`, where its types are loaded. */
 type Global<Name extends string> =
   typeof globalThis extends Record<Name, { prototype: infer T }> ? T : any;
 
-/** Wraps a Fetch handler, such as a Next.js route handler or a Hono app's `fetch`. */
+/** Wraps a Fetch handler, such as a Next.js route handler. */
 export function withRateLimit<Req = Global<'Request'>, Rest extends unknown[] = any[]>(
   limiter: Limiter,
   handler: (request: Req, ...rest: Rest) => Awaitable<Global<'Response'>>,
@@ -317,21 +342,5 @@ export interface DecisionMessage {
 export type OutageMessage =
   | { limiter: RateLimiter; state: 'down'; error: RateLimitError }
   | { limiter: RateLimiter; state: 'ready' };
-
-declare global {
-  namespace Express {
-    interface Request {
-      /** The result of the last rate limiter that the request met. */
-      rateLimit?: RateLimitResult;
-    }
-  }
-}
-
-declare module 'fastify' {
-  interface FastifyRequest {
-    /** The result of the last rate limiter that the request met. */
-    rateLimit?: RateLimitResult;
-  }
-}
 
 export {};

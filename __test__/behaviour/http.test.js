@@ -1,8 +1,10 @@
 'use strict';
 
 const express = require('express');
+const { Hono } = require('hono');
+const { cors } = require('hono/cors');
 const { parseList } = require('structured-headers');
-const { createExpressMiddleware, withRateLimit } = require('../..');
+const { createExpressMiddleware, createHonoMiddleware, withRateLimit } = require('../..');
 const { HOST, prepareRedis, startRedis } = require('../support/servers/server');
 const { eventually, sleep } = require('../support/wait');
 const { FRAMEWORKS, ask, listening, startApp } = require('../support/frameworks');
@@ -287,5 +289,35 @@ test("Fetch: a frozen response gets its headers, and the handler's arguments are
     302,
     'http://localhost/next',
     '1',
+  ]);
+});
+
+test("Hono: a frozen response gets its headers, and a denial keeps earlier middlewares'", async () => {
+  const app = new Hono()
+    .use(cors(), (c, next) => (c.header('x-earlier', 'yes'), next()))
+    .use(createHonoMiddleware(create({ maxRequests: 1 }), { keyGenerator: () => 'a' }))
+    .get('/', () => Response.redirect('http://localhost/next'));
+  const [first, denied] = await inTurn(2, () => app.request('/'));
+  expect([first.status, denied.status]).toEqual([302, 429]);
+  expect(Object.fromEntries(first.headers)).toMatchObject({
+    location: 'http://localhost/next',
+    'x-ratelimit-remaining': '0',
+  });
+  expect(Object.fromEntries(denied.headers)).toMatchObject({
+    'access-control-allow-origin': '*',
+    'x-earlier': 'yes',
+    'retry-after': '60',
+  });
+});
+
+test('Hono: a handler may await next() and return nothing, as middlewares do', async () => {
+  const handler = async (_c, _same, next) => void (await next());
+  const app = new Hono()
+    .use(createHonoMiddleware(create(), { keyGenerator: () => 'a', maxRequests: 0, handler }))
+    .get('/', (c) => c.text('let by'));
+  const response = await app.request('/');
+  expect([await response.text(), response.headers.get('x-ratelimit-limit')]).toEqual([
+    'let by',
+    '0',
   ]);
 });

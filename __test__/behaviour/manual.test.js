@@ -91,6 +91,25 @@ describe('recipes', () => {
     expect([await login('right'), await login('right', 'bob')]).toEqual([429, 200]);
   });
 
+  test('the login guard refuses a bad name, and right logins at once lock nothing', async () => {
+    let release;
+    const released = new Promise((resolve) => (release = resolve));
+    const { post, value: logins } = await cook(
+      'A login guard that counts only failures',
+      { checkPassword: () => released },
+      'logins',
+    );
+    const login = async (username) => (await post('login', { username })).status;
+    const names = [undefined, null, '', ' ', 7, ['cy'], 'y'.repeat(70_000)];
+    expect(await Promise.all(names.map(login))).toEqual(names.map(() => 400));
+    const burst = atOnce(8, () => login('cy'));
+    await eventually(() => logins.stats().denied === 3);
+    release(true);
+    expect((await burst).sort()).toEqual([...Array(5).fill(200), 429, 429, 429]);
+    await eventually(async () => (await logins.peek('cy')).remaining === 5);
+    expect(await login('cy')).toBe(200);
+  });
+
   test('plans', async () => {
     const { get } = await cook('Free and paid plans', {});
     const as = (plan) => get('api/things', { 'x-user': 'ann', 'x-plan': plan });

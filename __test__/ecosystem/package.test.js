@@ -3,49 +3,24 @@
 // The package as users get it: installed into new projects outside the checkout.
 
 const fs = require('node:fs');
-const os = require('node:os');
 const path = require('node:path');
 const { pathToFileURL } = require('node:url');
-const { devDependencies, name: NAME } = require('../../package.json');
+const { name: NAME } = require('../../package.json');
 const { freePort, startRedis } = require('../support/servers/server');
 const { useCleanup } = require('../support/limiters');
-const { blocksIn } = require('../support/manual');
+const { blocksIn, linksIn } = require('../support/manual');
 const { FIVE_THEN_TWO, ROOT, run, startServer, statusesOf } = require('../support/programs');
+const { atOurVersion, useProjects } = require('../support/projects');
 
 const EXPORTS =
-  'RateLimiter,bearerOrIpKey,createExpressMiddleware,createFastifyHook,createRateLimiter,ipKey,withRateLimit';
+  'RateLimiter,bearerOrIpKey,createExpressMiddleware,createFastifyHook,createHonoMiddleware,createKoaMiddleware,createRateLimiter,ipKey,withRateLimit';
 
 const { started } = useCleanup();
-const scratch = fs.mkdtempSync(path.join(os.tmpdir(), 'limiter-package-'));
-const hasRust = (folder) =>
-  ['cargo', 'rustc'].some((program) => fs.existsSync(path.join(folder, program)));
-const withoutRust = {
-  ...process.env,
-  PATH: process.env.PATH.split(path.delimiter)
-    .filter((folder) => !hasRust(folder))
-    .join(path.delimiter),
-};
+const { newProject, pack, scratch } = useProjects();
 
 const tool = (name, args, cwd = ROOT) =>
   run(path.join(ROOT, 'node_modules/.bin', name), args, { cwd });
-const atOurVersion = (name) => `${name}@${devDependencies[name]}`;
 const fixture = (name) => fs.readFileSync(path.join(__dirname, '../fixtures', name), 'utf8');
-
-async function pack(cwd) {
-  const destination = fs.mkdtempSync(path.join(scratch, 'packed-'));
-  await run('npm', ['pack', '--pack-destination', destination], { cwd });
-  return path.join(destination, fs.readdirSync(destination)[0]);
-}
-
-async function newProject(packages, files = {}, env = withoutRust) {
-  const cwd = fs.mkdtempSync(path.join(scratch, 'project-'));
-  for (const [name, text] of Object.entries({ 'package.json': '{"private":true}', ...files })) {
-    fs.mkdirSync(path.dirname(path.join(cwd, name)), { recursive: true });
-    fs.writeFileSync(path.join(cwd, name), text);
-  }
-  await run('npm', ['install', ...packages], { cwd, env });
-  return cwd;
-}
 
 async function expectReadmeAppToWork(packages, { env, importedAs = NAME } = {}) {
   const app = blocksIn('README.md', 'js')[0].replace(NAME, importedAs);
@@ -70,7 +45,6 @@ const typeCheck = (cwd, ...args) =>
 
 let tarball;
 beforeAll(async () => (tarball = await pack(ROOT)));
-afterAll(() => fs.rmSync(scratch, { recursive: true }));
 
 test('an app reaches its 429 from the tarball, with no Rust on the path', () =>
   expectReadmeAppToWork([tarball]));
@@ -140,15 +114,50 @@ test('the types pass strict TypeScript alone, and with the frameworks and client
   const packages = ['@types/express', '@types/node', 'fastify', 'hono', 'ioredis', 'redis'].map(
     atOurVersion,
   );
-  const together = await newProject([tarball, ...packages], { 'a.mts': fixture('frameworks.ts') });
+  const together = await newProject([tarball, '@types/koa', ...packages], { 'a.mts': fixture('frameworks.ts') });
   expect(await typeCheck(together, '--module', 'node16', '--skipLibCheck', 'a.mts')).toBe('');
+});
+
+test("the stores' types fit their libraries, and leave express-rate-limit's rateLimit alone", async () => {
+  const stores = fixture('stores.ts');
+  const packages = ['@types/express', '@types/node', 'express-rate-limit'].map(atOurVersion);
+  const cwd = await newProject([tarball, '@nestjs/throttler', ...packages], {
+    'a.mts': stores,
+    'b.cts': stores,
+    'both.mts': `import '${NAME}';\n${blocksIn('docs/migrating.md', 'ts')[0]}`,
+  });
+  const check = (...files) => typeCheck(cwd, '--module', 'nodenext', '--skipLibCheck', ...files);
+  expect([await check('a.mts', 'b.cts'), await check('both.mts')]).toEqual(['', '']);
+});
+
+test('every link in the installed manual leads somewhere, and no cache is packed', async () => {
+  const root = path.join(await newProject([tarball]), 'node_modules', NAME);
+  const files = fs.readdirSync(root, { recursive: true });
+  const links = files.filter((file) => file.endsWith('.md')).flatMap((page) => linksIn(root, page));
+  expect(links.length).toBeGreaterThan(20);
+  expect(links.filter(({ isDead }) => isDead)).toEqual([]);
+  expect(files.filter((file) => /(^|\/)(\.|__pycache__|node_modules)/.test(file))).toEqual([]);
+});
+
+test("the manual's esbuild commands give bundles that limit", async () => {
+  const cwd = await newProject([tarball, 'express', 'esbuild'], {
+    'app.mjs': blocksIn('README.md', 'js')[0],
+  });
+  const [external, copying] = blocksIn('docs/installing.md', 'sh', 'esbuild');
+  for (const command of [external, copying]) {
+    await run('npx', command.trim().split(' '), { cwd });
+    if (command === copying) fs.rmSync(path.join(cwd, 'node_modules'), { recursive: true });
+    const env = { PORT: await freePort(), REDIS_URL: '' };
+    await started(startServer(process.execPath, ['dist/app.cjs'], /Listening/, { cwd, env }));
+    expect(await statusesOf(`http://127.0.0.1:${env.PORT}/`, 7)).toEqual(FIVE_THEN_TWO);
+  }
 });
 
 test('publint and Are the Types Wrong find nothing', async () => {
   expect((await tool('publint', ['--strict', '--level', 'warning', tarball])).stdout).toContain(
     'All good',
   );
-  expect((await tool('attw', [tarball, '--entrypoints', '.'])).stdout).toContain(
+  expect((await tool('attw', [tarball, '--entrypoints', '.', 'express-rate-limit', 'nestjs'])).stdout).toContain(
     'No problems found',
   );
 });

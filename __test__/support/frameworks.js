@@ -1,7 +1,7 @@
 'use strict';
 
 // One app on each framework: the given limiters, in order, then `route(request)`, which gives
-// `{ status, body }`. Errors become a 500 with their message.
+// `{ status, body }`. Errors become a 500 with their message, and go to the setting `onError`.
 
 const { once } = require('node:events');
 const { serve } = require('@hono/node-server');
@@ -20,21 +20,26 @@ const { HOST } = require('./servers/server');
 async function listening(server) {
   if (!server.listening) await once(server, 'listening');
   const stop = () => void server.close().closeAllConnections();
-  return { url: `http://${HOST}:${server.address().port}/`, stop };
+  return { url: `http://${HOST}:${server.address().port}/`, server, stop };
+}
+
+function errorBody(error, onError) {
+  onError?.(error);
+  return { error: error.message };
 }
 
 const onExpress = (express) => ({
   headerOf: (req, name) => req.headers[name],
   statusOf: (res) => res.statusCode,
   answer: (res, status, body) => res.status(status).json(body),
-  start(guards, route, { trustProxy = false } = {}) {
+  start(guards, route, { trustProxy = false, onError } = {}) {
     const app = express().set('trust proxy', trustProxy);
     app.use(guards.map((guard) => createExpressMiddleware(...guard)));
     app.use((req, res, next) => {
       route(req).then(({ status, body }) => res.status(status).json(body), next);
     });
     app.use((error, _req, res, next) =>
-      res.headersSent ? next(error) : res.status(500).json({ error: error.message }),
+      res.headersSent ? next(error) : res.status(500).json(errorBody(error, onError)),
     );
     return listening(app.listen(0, HOST));
   },
@@ -49,10 +54,10 @@ const FRAMEWORKS = {
   Fastify: {
     ...onExpress(),
     answer: (reply, status, body) => reply.code(status).send(body),
-    async start([appWide, ...perRoute], route, { trustProxy = false } = {}) {
+    async start([appWide, ...perRoute], route, { trustProxy = false, onError } = {}) {
       const app = fastify({ trustProxy }).addHook('onRequest', createFastifyHook(...appWide));
       app.setErrorHandler((error, _request, reply) =>
-        reply.code(500).send({ error: error.message }),
+        reply.code(500).send(errorBody(error, onError)),
       );
       app.get(
         '/',
@@ -70,7 +75,7 @@ const FRAMEWORKS = {
     headerOf: (request, name) => request.headers.get(name) ?? undefined,
     statusOf: (response) => response.status,
     answer: (_context, status, body) => Response.json(body, { status }),
-    start(guards, route) {
+    start(guards, route, { onError } = {}) {
       const respond = (request) =>
         route(request).then(({ status, body }) => Response.json(body, { status }));
       const wrap = (inner, [limiter, options]) =>
@@ -78,7 +83,7 @@ const FRAMEWORKS = {
       const handler = guards.reduceRight(wrap, respond);
       const app = new Hono()
         .get('/', (c) => handler(c.req.raw, c))
-        .onError((error, c) => c.json({ error: error.message }, 500));
+        .onError((error, c) => c.json(errorBody(error, onError), 500));
       return serveHono(app);
     },
   },
@@ -87,8 +92,8 @@ const FRAMEWORKS = {
     resultOf: (c) => c.get('rateLimit'),
     statusOf: (response) => response.status,
     answer: (c, status, body) => c.json(body, status),
-    start(guards, route) {
-      const app = new Hono().onError((error, c) => c.json({ error: error.message }, 500));
+    start(guards, route, { onError } = {}) {
+      const app = new Hono().onError((error, c) => c.json(errorBody(error, onError), 500));
       for (const [limiter, options] of guards) {
         app.use(createHonoMiddleware(limiter, { keyGenerator: () => HOST, ...options }));
       }
@@ -101,12 +106,12 @@ const FRAMEWORKS = {
     resultOf: (ctx) => ctx.state.rateLimit,
     statusOf: (response) => response.status,
     answer: (response, status, body) => Object.assign(response, { status, body }),
-    start(guards, route, { trustProxy = false } = {}) {
+    start(guards, route, { trustProxy = false, onError } = {}) {
       // Koa can only count proxies, and on loopback there is one.
       const maxIpsCount = trustProxy === true ? 0 : 1;
       const app = new Koa({ proxy: Boolean(trustProxy), maxIpsCount }).use((ctx, next) =>
         next().catch((error) =>
-          Object.assign(ctx, { status: 500, body: { error: error.message } }),
+          Object.assign(ctx, { status: 500, body: errorBody(error, onError) }),
         ),
       );
       for (const guard of guards) app.use(createKoaMiddleware(...guard));

@@ -23,4 +23,30 @@ function runBlock(code, scope, result) {
   );
 }
 
-module.exports = { blocksIn, runBlock };
+const proseOf = (file) => fs.readFileSync(file, 'utf8').replace(/^```.*?^```$/gms, '');
+
+/** The anchors that GitHub gives a page's headings. */
+const anchorsIn = (file) =>
+  [...proseOf(file).matchAll(/^#+ (.*)$/gm)].map(([, heading]) =>
+    heading
+      .toLowerCase()
+      .replace(/[^\p{L}\p{N}_ -]/gu, '')
+      .replaceAll(' ', '-'),
+  );
+
+/** A page's relative links, and whether each one's file or heading is missing under `root`. */
+function linksIn(root, page) {
+  const from = path.join(root, page);
+  return [...proseOf(from).matchAll(/\]\((?![a-z]+:)([^)\s]+)\)/g)].map(([, link]) => {
+    const [file, anchor] = link.split('#');
+    const target = file ? path.join(path.dirname(from), file) : from;
+    const exists = target.startsWith(root) && fs.existsSync(target);
+    return {
+      page,
+      link,
+      isDead: !exists || Boolean(anchor && !anchorsIn(target).includes(anchor)),
+    };
+  });
+}
+
+module.exports = { blocksIn, linksIn, runBlock };

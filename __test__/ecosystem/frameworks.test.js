@@ -1,0 +1,88 @@
+'use strict';
+
+// The adapters and stores in their real frameworks, from the packed package.
+
+const fs = require('node:fs');
+const path = require('node:path');
+const { HOST, freePort, startRedis } = require('../support/servers/server');
+const { ask } = require('../support/frameworks');
+const { atOnce, inTurn, useCleanup } = require('../support/limiters');
+const { blocksIn } = require('../support/manual');
+const { FIVE_THEN_TWO, ROOT, run, startServer, statusesOf } = require('../support/programs');
+const { atOurVersion, useProjects } = require('../support/projects');
+const { eventually } = require('../support/wait');
+
+const { started } = useCleanup();
+const { newProject, pack } = useProjects();
+
+const NEST = ['common', 'core', 'platform-express', 'throttler'].map((name) => `@nestjs/${name}`);
+const OTHERS = ['@hono/node-server', 'express', 'express-rate-limit', 'hono', 'koa'];
+
+let cwd;
+beforeAll(async () => {
+  cwd = await newProject([await pack(ROOT), ...NEST, ...OTHERS.map(atOurVersion)], {
+    'apps.mjs': fs.readFileSync(path.join(__dirname, '../fixtures/apps.mjs'), 'utf8'),
+  });
+});
+
+async function startApp(name, REDIS_URL = '') {
+  const env = { PORT: await freePort(), REDIS_URL };
+  await started(startServer(process.execPath, ['apps.mjs', name], /Listening/, { cwd, env }));
+  return `http://${HOST}:${env.PORT}/`;
+}
+
+async function admittedByTwoInstances(name, redisUrl) {
+  const urls = await atOnce(2, () => startApp(name, redisUrl));
+  const statuses = await atOnce(60, async (index) => (await ask(urls[index % 2])).status);
+  expect(new Set(statuses)).toEqual(new Set([200, 429]));
+  return statuses.filter((status) => status === 200).length;
+}
+
+test.each(['Koa', 'Hono'])('two instances on %s share one limit', async (name) => {
+  expect(await admittedByTwoInstances(name, (await started(startRedis())).url)).toBe(5);
+});
+
+test.each(['express-rate-limit', 'NestJS'])(
+  'an app on %s becomes exact by changing one option',
+  async (name) => {
+    expect(await admittedByTwoInstances(name)).toBe(10);
+    expect(await admittedByTwoInstances(name, (await started(startRedis())).url)).toBe(5);
+  },
+);
+
+test('NestJS: limits by route, several throttlers and blockDuration', async () => {
+  const url = await startApp('NestJS', (await started(startRedis())).url);
+  const strict = await inTurn(3, () => ask(`${url}strict`));
+  expect(strict[0].headers).toMatchObject({
+    'x-ratelimit-remaining': '1',
+    'x-ratelimit-reset': '60',
+    'x-ratelimit-remaining-hourly': '5',
+    'x-ratelimit-reset-hourly': '3600',
+  });
+  expect([strict[2].status, strict[2].headers['retry-after']]).toEqual([429, '600']);
+
+  const roomy = await inTurn(7, () => ask(`${url}roomy`));
+  expect([roomy[5].status, roomy[6].headers['retry-after-hourly']]).toEqual([200, '3600']);
+
+  expect(await statusesOf(`${url}brief`, 2)).toEqual([200, 429]);
+  await eventually(async () => (await ask(`${url}brief`)).status === 200);
+  expect(await statusesOf(url, 7)).toEqual(FIVE_THEN_TWO);
+});
+
+test("the manual's code for the stores runs, and require gives the same classes", async () => {
+  const code = `
+    import express from 'express';
+    import { createRequire } from 'node:module';
+    const [app, redisUrl] = [express(), 'memory://'];
+    ${['express-rate-limit', 'NestJS'].map((name) => blocksIn('docs/http.md', 'js', name)).join('')}
+    const load = (name) => createRequire(import.meta.url)('redis-sliding-window-limiter-rs/' + name);
+    console.log(
+      load('express-rate-limit').SlidingWindowStore === SlidingWindowStore,
+      load('nestjs').SlidingWindowThrottlerStorage === SlidingWindowThrottlerStorage,
+    );`;
+  fs.writeFileSync(path.join(cwd, 'manual.mjs'), code);
+  expect(await run(process.execPath, ['manual.mjs'], { cwd })).toEqual({
+    stdout: 'true true\n',
+    stderr: '',
+  });
+});

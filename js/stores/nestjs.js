@@ -1,0 +1,91 @@
+'use strict';
+
+// A storage for @nestjs/throttler.
+
+const { invalidOption } = require('../errors');
+const { msUntil } = require('../http/headers');
+const { createRateLimiter } = require('../limiter/limiter');
+const { hitsOf } = require('./hits');
+const { readLimit, readMilliseconds, readStoreOptions } = require('./options');
+
+/** @import * as api from '../../types/nestjs' */
+
+const MOST_LIMITERS = 100;
+
+/** @implements {api.SlidingWindowThrottlerStorage} */
+class SlidingWindowThrottlerStorage {
+  #options;
+  #prefix;
+  /** @type {Map<string, ReturnType<typeof createRateLimiter>>} By prefix. */
+  #limiters = new Map();
+
+  /** @param {import('../../types/store').StoreOptions} given */
+  constructor(given) {
+    const { options, prefix } = readStoreOptions(given);
+    this.#options = options;
+    this.#prefix = prefix.endsWith(':') ? prefix : `${prefix}:`;
+  }
+
+  /**
+   * @param {string} key
+   * @param {number} ttl
+   * @param {number} limit
+   * @param {number} blockDuration
+   * @param {string} throttlerName
+   */
+  async increment(key, ttl, limit, blockDuration, throttlerName) {
+    if (limit === undefined) {
+      throw invalidOption('SlidingWindowThrottlerStorage needs @nestjs/throttler 6 or later');
+    }
+    const maxRequests = readLimit(limit);
+    const limiter = this.#limiterFor(
+      readMilliseconds(ttl, 'ttl', 1),
+      readMilliseconds(Math.max(0, blockDuration), 'blockDuration', 0),
+    );
+    // An app's own generateKey may give several throttlers one key.
+    const identifier = `${encodeURIComponent(throttlerName)}:${key}`;
+    const result = await limiter.limit(identifier, { maxRequests });
+    const seconds = Math.max(1, Math.ceil(msUntil(result, result.resetTime) / 1000));
+    return {
+      totalHits: hitsOf(result),
+      timeToExpire: seconds,
+      isBlocked: !result.allowed,
+      timeToBlockExpire: result.allowed ? 0 : seconds,
+    };
+  }
+
+  async onApplicationShutdown() {
+    const limiters = [...this.#limiters.values()];
+    this.#limiters.clear();
+    await Promise.all(limiters.map((limiter) => limiter.disconnect()));
+  }
+
+  /**
+   * Each window has its own keys, or a short one would prune what a long one needs.
+   *
+   * @param {number} windowMs
+   * @param {number} blockMs
+   */
+  #limiterFor(windowMs, blockMs) {
+    const prefix = `${this.#prefix}${windowMs}:${blockMs}:`;
+    const known = this.#limiters.get(prefix);
+    if (known) return known;
+    // Dropping an old one would hide a ttl that differs on each request, and so limits nothing.
+    if (this.#limiters.size >= MOST_LIMITERS) {
+      throw invalidOption(
+        `The throttlers use more than ${MOST_LIMITERS} pairs of ttl and blockDuration. Each pair ` +
+          'is counted apart, so a function must choose among a few fixed values.',
+      );
+    }
+    const limiter = createRateLimiter({
+      ...this.#options,
+      prefix,
+      windowSize: windowMs / 1000,
+      blockDuration: blockMs / 1000,
+    });
+    this.#limiters.set(prefix, limiter);
+    return limiter;
+  }
+}
+
+module.exports = { SlidingWindowThrottlerStorage };

@@ -1,0 +1,54 @@
+'use strict';
+
+// What the stores for other rate limiters read alike.
+
+const { optionsIn, toNumber, wholeNumber } = require('../options/input');
+const { readOptions } = require('../options/settings');
+
+/** @import { StoreOptions } from '../../types/store' */
+
+const KNOWN = [
+  'redisUrl',
+  'redisClient',
+  'prefix',
+  'storage',
+  'tls',
+  'credentials',
+  'fallback',
+  'timeoutMs',
+  'onError',
+  'denyCache',
+];
+
+/**
+ * A store learns its windows later, but a wrong option should stop the app as it starts.
+ *
+ * @param {unknown} given
+ */
+function readStoreOptions(given = {}) {
+  const entries = Object.entries(optionsIn(given, "the store's options", KNOWN));
+  /** @type {StoreOptions} */
+  const options = Object.fromEntries(entries.filter(([name]) => KNOWN.includes(name)));
+  const { prefix, url, client } = readOptions(options);
+  return { options, prefix, inMemory: !url && !client };
+}
+
+/**
+ * Both libraries only compare a count with the limit, so Infinity, 2.5 and -1 all work there.
+ *
+ * @param {unknown} limit
+ */
+function readLimit(limit) {
+  const whole = Math.min(Math.max(0, Math.floor(toNumber(limit))), Number.MAX_SAFE_INTEGER);
+  return wholeNumber(whole, 'limit', 0);
+}
+
+/**
+ * @param {unknown} value
+ * @param {string} name
+ * @param {number} lowest
+ */
+const readMilliseconds = (value, name, lowest) =>
+  wholeNumber(Math.ceil(toNumber(value)), name, lowest);
+
+module.exports = { readLimit, readMilliseconds, readStoreOptions };
