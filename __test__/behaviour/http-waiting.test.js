@@ -63,7 +63,12 @@ describe.each(Object.entries(FRAMEWORKS))('%s', (_, framework) => {
           return !(await eventually(() => isClosed));
         };
         const { url, server } = await started(
-          startApp(framework, [[limiter, { maxWaitMs: 7_200_000, skip }]], route, { onError }),
+          startApp(
+            framework,
+            [[limiter, { maxWaitMs: 7_200_000, skip, keyGenerator: () => HOST }]],
+            route,
+            { onError },
+          ),
         );
         server.on('request', (_req, res) => res.on('close', () => (isClosed = true)));
         const asking = ask(url, {}, { signal: hangUp.signal }).catch(({ name }) => name);

@@ -27,8 +27,8 @@ function ipKey(address, ipv6Subnet) {
   const subnet = readSubnet(ipv6Subnet);
   if (!address) {
     throw invalidIdentifier(
-      "identifier is required, but the client's address (req.ip) is missing, as on a Unix socket. " +
-        'Have the framework trust the proxy in front of it, or give a keyGenerator.',
+      "identifier is required, but the client's address (req.ip) is missing, as on a Unix socket " +
+        'or after a hang-up. On a socket, have the framework trust the proxy, or give a keyGenerator.',
     );
   }
   const key = typeof address === 'string' && native.ipKey(address, subnet);
