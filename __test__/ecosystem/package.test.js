@@ -114,7 +114,9 @@ test('the types pass strict TypeScript alone, and with the frameworks and client
   const packages = ['@types/express', '@types/node', 'fastify', 'hono', 'ioredis', 'redis'].map(
     atOurVersion,
   );
-  const together = await newProject([tarball, '@types/koa', ...packages], { 'a.mts': fixture('frameworks.ts') });
+  const together = await newProject([tarball, '@types/koa', ...packages], {
+    'a.mts': fixture('frameworks.ts'),
+  });
   expect(await typeCheck(together, '--module', 'node16', '--skipLibCheck', 'a.mts')).toBe('');
 });
 
@@ -157,9 +159,9 @@ test('publint and Are the Types Wrong find nothing', async () => {
   expect((await tool('publint', ['--strict', '--level', 'warning', tarball])).stdout).toContain(
     'All good',
   );
-  expect((await tool('attw', [tarball, '--entrypoints', '.', 'express-rate-limit', 'nestjs'])).stdout).toContain(
-    'No problems found',
-  );
+  expect(
+    (await tool('attw', [tarball, '--entrypoints', '.', 'express-rate-limit', 'nestjs'])).stdout,
+  ).toContain('No problems found');
 });
 
 test("a production build of the manual's Next.js route handler limits", async () => {

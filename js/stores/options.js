@@ -29,8 +29,8 @@ function readStoreOptions(given = {}) {
   const entries = Object.entries(optionsIn(given, "the store's options", KNOWN));
   /** @type {StoreOptions} */
   const options = Object.fromEntries(entries.filter(([name]) => KNOWN.includes(name)));
-  const { prefix, url, client } = readOptions(options);
-  return { options, prefix, inMemory: !url && !client };
+  const { prefix, connection, client } = readOptions(options);
+  return { options, prefix, inMemory: !connection && !client };
 }
 
 /**
