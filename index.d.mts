@@ -1,4 +1,4 @@
-import * as api from './index.js';
+import * as api from './types/main.js';
 
-export * from './index.js';
+export * from './types/main.js';
 export default api;

@@ -4,6 +4,8 @@ const { bearerOrIpKey, ipKey } = require('./http/client-key');
 const { createExpressMiddleware } = require('./http/express');
 const { createFastifyHook } = require('./http/fastify');
 const { withRateLimit } = require('./http/fetch');
+const { createHonoMiddleware } = require('./http/hono');
+const { createKoaMiddleware } = require('./http/koa');
 const { combineLimiters } = require('./limiter/combined');
 const { RateLimiter, createRateLimiter } = require('./limiter/limiter');
 
@@ -13,6 +15,8 @@ module.exports = {
   combineLimiters,
   createExpressMiddleware,
   createFastifyHook,
+  createHonoMiddleware,
+  createKoaMiddleware,
   createRateLimiter,
   ipKey,
   withRateLimit,

@@ -6,6 +6,8 @@ export const {
   combineLimiters,
   createExpressMiddleware,
   createFastifyHook,
+  createHonoMiddleware,
+  createKoaMiddleware,
   createRateLimiter,
   ipKey,
   withRateLimit,

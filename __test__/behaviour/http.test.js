@@ -1,11 +1,13 @@
 'use strict';
 
 const express = require('express');
+const { Hono } = require('hono');
+const { cors } = require('hono/cors');
 const { parseList } = require('structured-headers');
-const { createExpressMiddleware, withRateLimit } = require('../..');
+const { createExpressMiddleware, createHonoMiddleware, withRateLimit } = require('../..');
 const { HOST, prepareRedis, startRedis } = require('../support/servers/server');
 const { eventually, sleep } = require('../support/wait');
-const { FRAMEWORKS, ask, listening } = require('../support/frameworks');
+const { FRAMEWORKS, ask, listening, startApp } = require('../support/frameworks');
 const { atOnce, inTurn, useLimiters, useShared, useWarnings } = require('../support/limiters');
 
 const redis = useShared(startRedis);
@@ -26,11 +28,7 @@ const itemsOf = (field) =>
   parseList(field).map(([name, parameters]) => [name, Object.fromEntries(parameters)]);
 
 async function serve(framework, guards, route, settings) {
-  const echo = async (request) => ({
-    status: Number(framework.headerOf(request, 'x-status') ?? 200),
-    body: { seen: request.rateLimit ?? null },
-  });
-  const { url } = await started(framework.start(guards, route ?? echo, settings));
+  const { url } = await started(startApp(framework, guards, route, settings));
   return (headers, init) => ask(url, headers, init);
 }
 
@@ -220,7 +218,7 @@ describe.each(Object.entries(FRAMEWORKS))('%s', (_, framework) => {
   });
 });
 
-describe.each(['Express 4', 'Express 5', 'Fastify'])('addresses and connections on %s', (name) => {
+describe.each(['Express 4', 'Express 5', 'Fastify', 'Koa'])('addresses on %s', (name) => {
   const framework = FRAMEWORKS[name];
   const forwarded = (get, addresses) =>
     inTurn(addresses.length, (index) => get({ 'x-forwarded-for': addresses[index] }));
@@ -291,5 +289,35 @@ test("Fetch: a frozen response gets its headers, and the handler's arguments are
     302,
     'http://localhost/next',
     '1',
+  ]);
+});
+
+test("Hono: a frozen response gets its headers, and a denial keeps earlier middlewares'", async () => {
+  const app = new Hono()
+    .use(cors(), (c, next) => (c.header('x-earlier', 'yes'), next()))
+    .use(createHonoMiddleware(create({ maxRequests: 1 }), { keyGenerator: () => 'a' }))
+    .get('/', () => Response.redirect('http://localhost/next'));
+  const [first, denied] = await inTurn(2, () => app.request('/'));
+  expect([first.status, denied.status]).toEqual([302, 429]);
+  expect(Object.fromEntries(first.headers)).toMatchObject({
+    location: 'http://localhost/next',
+    'x-ratelimit-remaining': '0',
+  });
+  expect(Object.fromEntries(denied.headers)).toMatchObject({
+    'access-control-allow-origin': '*',
+    'x-earlier': 'yes',
+    'retry-after': '60',
+  });
+});
+
+test('Hono: a handler may await next() and return nothing, as middlewares do', async () => {
+  const handler = async (_c, _same, next) => void (await next());
+  const app = new Hono()
+    .use(createHonoMiddleware(create(), { keyGenerator: () => 'a', maxRequests: 0, handler }))
+    .get('/', (c) => c.text('let by'));
+  const response = await app.request('/');
+  expect([await response.text(), response.headers.get('x-ratelimit-limit')]).toEqual([
+    'let by',
+    '0',
   ]);
 });
