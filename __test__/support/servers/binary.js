@@ -1,6 +1,6 @@
 'use strict';
 
-// Finds a Redis server to run, and fetches one if the machine has none.
+// Finds the servers to run, and fetches those that the machine lacks.
 
 const { execFileSync, spawnSync } = require('node:child_process');
 const fs = require('node:fs');
@@ -49,13 +49,44 @@ function fromConda(build) {
   return binary;
 }
 
-/** Unpacks the packages without installing them, so it needs no root and starts no service. */
-function fromApt() {
-  const root = path.join(TOOLS, 'redis-apt');
-  const binary = path.join(root, 'redis-server');
-  if (fs.existsSync(binary)) return binary;
+/**
+ * Unpacks the packages without installing them, so it needs no root and starts no service.
+ *
+ * @param {string} program Its path within the packages.
+ * @param {string[]} packages
+ */
+function fromApt(program, packages) {
+  const name = path.basename(program);
+  const root = path.join(TOOLS, `${name}-apt`);
+  if (fs.existsSync(path.join(root, name))) return path.join(root, name);
   if (!isInstalled('apt-get')) return undefined;
-  console.error('No redis-server found: unpacking one into .tools/ with apt-get');
+  console.error(`No ${name} found: unpacking one into .tools/ with apt-get`);
+  // Test files run side by side, so each unpacks apart, and the first to finish stays.
+  fs.mkdirSync(TOOLS, { recursive: true });
+  const draft = fs.mkdtempSync(`${root}-`);
+  try {
+    unpack(packages, draft);
+    const launcher = [
+      '#!/bin/sh',
+      'root=$(dirname "$0")',
+      `LD_LIBRARY_PATH="$root/usr/lib/$(uname -m)-linux-gnu" exec "$root/${program}" "$@"`,
+    ];
+    fs.writeFileSync(path.join(draft, name), `${launcher.join('\n')}\n`, { mode: 0o755 });
+    fs.renameSync(draft, root);
+  } catch (cause) {
+    if (!fs.existsSync(path.join(root, name)))
+      throw new Error(`apt-get could not fetch ${name}. Install it on the path.`, { cause });
+  } finally {
+    fs.rmSync(draft, { recursive: true, force: true });
+  }
+  return path.join(root, name);
+}
+
+/**
+ * @param {string[]} packages
+ * @param {string} root
+ */
+function unpack(packages, root) {
   fs.mkdirSync(path.join(root, 'lists/partial'), { recursive: true });
   const apt = (/** @type {string[]} */ ...args) =>
     run(
@@ -64,18 +95,11 @@ function fromApt() {
       root,
     );
   apt('-qq', 'update');
-  const plan = apt('--simulate', '--reinstall', 'install', 'redis-server', 'redis-tools');
+  const plan = apt('--simulate', '--reinstall', 'install', ...packages);
   apt('-qq', 'download', ...[...plan.matchAll(/^Inst (\S+)/gm)].map((match) => match[1]));
   for (const name of fs.readdirSync(root)) {
     if (name.endsWith('.deb')) run('dpkg', ['-x', name, '.'], root);
   }
-  const launcher = [
-    '#!/bin/sh',
-    'root=$(dirname "$0")',
-    'LD_LIBRARY_PATH="$root/usr/lib/$(uname -m)-linux-gnu" exec "$root/usr/bin/redis-server" "$@"',
-  ];
-  fs.writeFileSync(binary, `${launcher.join('\n')}\n`, { mode: 0o755 });
-  return binary;
 }
 
 function fromHomebrew() {
@@ -91,7 +115,7 @@ function locate() {
     const found =
       ['redis-server', 'valkey-server'].find(isInstalled) ??
       fromConda('8') ??
-      fromApt() ??
+      fromApt('usr/bin/redis-server', ['redis-server', 'redis-tools']) ??
       fromHomebrew();
     if (found) return found;
     throw new Error('Install Redis 6.2 or later, so that redis-server is on the path.');
@@ -111,4 +135,12 @@ let located;
 const redisBinary = () => (located ??= locate());
 const redisVersion = () => run(redisBinary(), ['--version']).replace(/ server v=(\S+).*/s, ' $1');
 
-module.exports = { redisBinary, redisVersion };
+function twemproxyBinary() {
+  const found =
+    ['nutcracker', '/usr/sbin/nutcracker'].find(isInstalled) ??
+    fromApt('usr/sbin/nutcracker', ['nutcracker']);
+  if (found) return found;
+  throw new Error('Install twemproxy, so that nutcracker is on the path.');
+}
+
+module.exports = { redisBinary, redisVersion, twemproxyBinary };

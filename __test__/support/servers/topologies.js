@@ -100,4 +100,4 @@ async function startSentinel(sentinelConfig = []) {
   };
 }
 
-module.exports = { startCluster, startSentinel };
+module.exports = { startCluster, startMany, startSentinel, stopAll, untilInSync };

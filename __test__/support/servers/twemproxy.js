@@ -1,0 +1,69 @@
+'use strict';
+
+// A real twemproxy over three shards. It routes a script by its first key, and checks no other.
+
+const { spawn } = require('node:child_process');
+const { once } = require('node:events');
+const fs = require('node:fs');
+const net = require('node:net');
+const path = require('node:path');
+const { twemproxyBinary } = require('./binary');
+const { HOST, freePort } = require('./server');
+const { startMany, stopAll } = require('./topologies');
+const { eventually } = require('../wait');
+
+/** What ioredis needs there: twemproxy hangs up on HELLO, INFO and CLIENT. */
+const IOREDIS_OPTIONS = { protocol: 2, enableReadyCheck: false, disableClientInfo: true };
+
+/** @type {Set<import('node:child_process').ChildProcess>} */
+const running = new Set();
+process.on('exit', () => running.forEach((child) => child.kill('SIGKILL')));
+
+/** @param {number} port */
+async function isListening(port) {
+  const socket = net.connect(port, HOST);
+  await once(socket, 'connect');
+  return socket.destroy();
+}
+
+/** @param {{ hashTag?: string }} [options] `hashTag` is two characters, such as `{}`. */
+async function startTwemproxy({ hashTag } = {}) {
+  const binary = twemproxyBinary();
+  const shards = await startMany(3, []);
+  const port = await freePort();
+  const file = path.join(shards[0].dir, 'twemproxy.yml');
+  const config = [
+    `listen: ${HOST}:${port}`,
+    'redis: true',
+    'hash: md5',
+    'distribution: ketama',
+    ...(hashTag ? [`hash_tag: "${hashTag}"`] : []),
+    'servers:',
+    // With names, a key's shard doesn't depend on the ports.
+    ...shards.map(({ address }, index) => ` - ${address}:1 shard${index}`),
+  ];
+  fs.writeFileSync(file, `limits:\n${config.map((line) => `  ${line}\n`).join('')}`);
+  const child = spawn(binary, ['-c', file, '-a', HOST, '-s', String(port + 10_000)], {
+    stdio: ['ignore', 'ignore', 'pipe'],
+  });
+  running.add(child);
+  let log = '';
+  child.stderr.on('data', (chunk) => (log = (log + chunk).slice(-4000)));
+  const exited = once(child, 'exit');
+
+  async function stop() {
+    child.kill('SIGKILL');
+    await exited;
+    running.delete(child);
+    await stopAll(shards);
+  }
+
+  await eventually(() => child.exitCode !== null || isListening(port));
+  if (child.exitCode !== null) {
+    await stop();
+    throw new Error(`twemproxy did not start:\n${log}`);
+  }
+  return { url: `redis://${HOST}:${port}`, port, child, shards, stop };
+}
+
+module.exports = { IOREDIS_OPTIONS, startTwemproxy };
