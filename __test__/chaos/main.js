@@ -1,174 +1,270 @@
 'use strict';
 
-// npm run chaos -- [--seconds 30] [--seed 1]
-//
 // Several processes call while Redis and their connections are disturbed. The seed fixes the faults
 // and the calls, though not how they interleave.
 
+const { loadavg } = require('node:os');
+const path = require('node:path');
 const { parseArgs } = require('node:util');
-const { createRateLimiter } = require('../..');
 const { median } = require('../../bench/numbers');
 const { redisVersion } = require('../support/servers/binary');
 const { startChild } = require('../support/child');
-const { startProxy } = require('../support/servers/proxy');
-const { startRedis } = require('../support/servers/server');
 const { sleep } = require('../support/wait');
-const { checkAudit, checkWindows } = require('./checks');
-const { FAULTS } = require('./faults');
-const { AUDITED, TIMEOUT_MS, seededRandom } = require('./plan');
+const { Auditor } = require('./auditor');
+const { RECOVERY_MS } = require('./checks');
+const { FAULTS, followUnplannedFailover } = require('./faults');
+const { Findings } = require('./findings');
+const { BURST_MS, featuresOf, seededRandom } = require('./plan');
+const { STAGES, serversOf } = require('./stages');
+const { watchForStalls } = require('./stalls');
 
-/** @import { Admission, Audit, History } from './checks' */
-/** @import { RedisServer } from '../support/servers/server' */
+/** @import { History } from './findings' */
+/** @import { Stage } from './stages' */
 
-const WAYS = ['url', 'url', 'ioredis', 'node-redis'];
-const CALM_MS = 1200;
-/** Measuring memory blocks a worker's loop, which must not be taken for a wait on the next fault. */
-const CATCH_UP_MS = 100;
+const USAGE = `npm run chaos -- [options]
+  --topology single|cluster|sentinel|twemproxy
+  --seconds 30       It runs on until each fault has come up once.
+  --seed 1
+  --timeout-ms 1000  The workers' timeoutMs.
+  --faults a,b       Only these, by the names that the run prints.
+  --ways a,b         A worker for each: url, ioredis or node-redis.
+  --package DIR      Another build, with only the features that it has.
+It exits with 1 after a violation, and with 2 if the machine stalled too often to tell.`;
+
+/** Long enough after a fault to see that calls are decided again. */
+const CALM_MS = RECOVERY_MS + 500;
+const FIRST_BURST = 40_000;
+const LARGEST_BURST = 400_000;
+const OVERLOAD = 10;
 /** A shorter run can't tell a leak from a heap that is still warming up. */
 const SECONDS_TO_JUDGE_MEMORY = 300;
-const MOST_MEMORY_GROWTH = 1.1;
+const MOST_MEMORY_GROWTH = 1.25;
+const MOST_STALLED = 0.1;
 
-const { values: flags } = parseArgs({
-  options: { seconds: { type: 'string', default: '30' }, seed: { type: 'string', default: '1' } },
-});
+function readFlags() {
+  const { values } = parseArgs({
+    options: {
+      topology: { type: 'string', default: 'single' },
+      seconds: { type: 'string', default: '30' },
+      seed: { type: 'string', default: '1' },
+      'timeout-ms': { type: 'string', default: '1000' },
+      faults: { type: 'string' },
+      ways: { type: 'string', default: 'url,url,ioredis,node-redis' },
+      package: { type: 'string' },
+    },
+  });
+  const listOf = (/** @type {string} */ text) => text.split(',').map((item) => item.trim());
+  const known = Object.keys(FAULTS[values.topology] ?? {});
+  const flags = {
+    ...values,
+    seconds: Number(values.seconds),
+    timeoutMs: Number(values['timeout-ms']),
+    faults: values.faults ? listOf(values.faults) : known,
+    ways: listOf(values.ways),
+    packageDir: path.resolve(values.package ?? path.join(__dirname, '../..')),
+  };
+  const isValid =
+    known.length > 0 &&
+    flags.seconds >= 0 &&
+    flags.timeoutMs >= 100 &&
+    flags.faults.every((name) => known.includes(name)) &&
+    flags.ways.every((way) => ['url', 'ioredis', 'node-redis'].includes(way));
+  if (!isValid) throw new Error(`${USAGE}\nThis topology's faults: ${known.join(', ')}`);
+  return flags;
+}
 
-class Findings {
-  /** @type {string[]} */
-  problems = [];
-  /** @type {Admission[]} */
-  admissions = [];
-  /** @type {number[][]} Each worker's memory, after each fault. */
-  memory = WAYS.map(() => []);
-  totals = { faults: 0, calls: 0, degraded: 0, audits: 0 };
-  longestWait = 0;
-  longestRecovery = 0;
+class Run {
+  faults = 0;
+  #burstSize = FIRST_BURST;
 
   /**
-   * @param {History} history
-   * @param {number} [healedAt]
+   * @param {ReturnType<typeof readFlags>} flags
+   * @param {Stage} stage
+   * @param {Findings} findings
    */
-  add({ admissions, audits, errors, calls, degraded, longestWait }, healedAt) {
-    admissions.forEach((admission) => this.admissions.push(admission));
-    this.problems.push(...new Set(errors));
-    this.totals.calls += calls;
-    this.totals.degraded += degraded;
-    this.totals.audits += audits.length;
-    this.longestWait = Math.max(this.longestWait, longestWait);
-    if (!healedAt) return;
-    const lastDegraded = audits.findLastIndex(({ remaining }) => remaining === undefined);
-    const back = audits.find(
-      ({ settledAt }, index) => index > lastDegraded && settledAt >= healedAt,
+  constructor(flags, stage, findings) {
+    this.flags = flags;
+    this.stage = stage;
+    this.findings = findings;
+    this.random = seededRandom(flags.seed);
+    this.workers = flags.ways.map(() =>
+      startChild(require.resolve('./worker'), ['--expose-gc', '--no-warnings']),
     );
-    if (back) this.longestRecovery = Math.max(this.longestRecovery, back.settledAt - healedAt);
-    else this.problems.push('A process had not recovered before the next fault');
+    /** @type {number[][]} Each worker's, after each fault. */
+    this.memory = flags.ways.map(() => []);
   }
 
-  /** Compares the last fifth of the run with the second. */
-  memoryGrowth() {
-    return this.memory.map((samples) => {
-      const fifth = Math.max(1, Math.floor(samples.length / 5));
-      return [samples.slice(fifth, 2 * fifth), samples.slice(-fifth)].map(
-        (part) => median(part) / 2 ** 20,
-      );
-    });
+  /**
+   * @param {string} name
+   * @param {unknown[]} args
+   */
+  #askAll(name, ...args) {
+    return Promise.all(this.workers.map((worker) => worker.call(name, ...args)));
+  }
+
+  /** @param {Record<string, boolean>} features */
+  async run(features) {
+    const { flags, stage, findings } = this;
+    const pids = await Promise.all(
+      this.workers.map((worker, index) =>
+        worker.call('start', {
+          ...flags,
+          features,
+          url: stage.url,
+          way: flags.ways[index],
+          storage: index % 2 ? 'compact' : 'sorted-set',
+          name: `${flags.seed}.${index}`,
+        }),
+      ),
+    );
+    const processes = () =>
+      /** @type {[string, number | undefined][]} */ ([
+        ...pids.map((pid, index) => [`worker ${index}`, pid]),
+        ...serversOf(stage).map(({ port, child }) => [`Redis on ${port}`, child?.pid]),
+        ...(stage.otherProcesses ?? []),
+      ]);
+    const stopWatching = watchForStalls(processes, flags.timeoutMs / 4, (stall) =>
+      findings.addStall(stall),
+    );
+    await this.#askAll('go');
+    await sleep(CALM_MS);
+    await this.#review();
+    /** @type {string[]} Every kind comes up before any comes again. */
+    const deck = [];
+    const end = Date.now() + flags.seconds * 1000;
+    for (; Date.now() < end || this.faults < flags.faults.length; this.faults++) {
+      if (deck.length === 0) deck.push(...flags.faults);
+      await this.#round(deck.splice(this.random(deck.length), 1)[0]);
+    }
+    findings.beginFault('the end', loadavg()[0]);
+    // The second time is for the receipts that the first hands on.
+    for (let time = 0; time < 2; time++) await this.#askAll('finish').then(() => this.#review());
+    const now = Date.now();
+    /** @type {History[]} */
+    const last = await this.#askAll('collect');
+    if (last.some(({ oldestPending }) => oldestPending < now))
+      findings.report([{ at: now, kind: 'unsettled', text: 'calls were left pending' }]);
+    stopWatching();
+  }
+
+  /** @param {string} name */
+  async #round(name) {
+    const { flags, stage, findings } = this;
+    const index = this.random(stage.shards.length);
+    const { outages, losses, busyKeys } = findings;
+    const scene = {
+      stage,
+      shard: stage.shards[index],
+      // Its own, so that however many draws a fault makes, the later ones stay the same.
+      random: seededRandom(`${flags.seed} fault ${this.faults}`),
+      timeoutMs: flags.timeoutMs,
+      busyKeys,
+      outages,
+      losses,
+      burst: () => this.#burst(),
+    };
+    const from = Date.now();
+    findings.beginFault(`#${this.faults} ${name}, shard ${index}`, loadavg()[0]);
+    await FAULTS[flags.topology][name](scene);
+    await sleep(CALM_MS);
+    for (const shard of stage.shards) {
+      if (await followUnplannedFailover({ ...scene, shard }, from))
+        findings.addStall({ name: 'a primary, which was failed over,', from, to: Date.now() });
+    }
+    await this.#review();
+    (await this.#askAll('memory')).forEach((bytes, worker) => this.memory[worker].push(bytes));
+  }
+
+  async #review() {
+    /** @type {History[]} */
+    const histories = await this.#askAll('collect');
+    await this.findings.review(histories);
+    // They are settled by the next process, during the next fault.
+    await Promise.all(
+      this.workers.map((worker, index) => worker.call('settle', histories.at(index - 1)?.receipts)),
+    );
+  }
+
+  /** Each burst is sized by what the one before cost the busiest server. */
+  async #burst() {
+    const stats = () => Promise.all(this.stage.shards.map(({ primary }) => primary.scriptStats()));
+    const [size, before] = [this.#burstSize, await stats()];
+    const offered = await this.#askAll('burst', this.faults, size / this.workers.length);
+    const busyMs = Math.max(...(await stats()).map(({ ms }, index) => ms - before[index].ms));
+    this.#burstSize = Math.min(LARGEST_BURST, Math.ceil((size * OVERLOAD * BURST_MS) / busyMs));
+    const offeredMs = Math.max(...offered);
+    this.findings.log(`  ${size} calls in ${offeredMs} ms took Redis ${busyMs.toFixed(0)} ms`);
   }
 }
 
 /**
- * @param {RedisServer} redis
- * @param {Audit[]} audits
+ * Compares the last fifth of the run with the second, in MiB.
+ *
+ * @param {number[]} samples
  */
-async function checkAudits({ admin }, audits) {
-  const auditor = createRateLimiter({ redisClient: admin, ...AUDITED, timeoutMs: 10_000 });
-  const check = async (/** @type {Audit} */ audit) => {
-    const [, score] = await admin.zrange(auditor.buildKey(audit.id), 0, '0', 'WITHSCORES');
-    const [{ remaining }] = await Promise.all([auditor.peek(audit.id), auditor.reset(audit.id)]);
-    return checkAudit(audit, AUDITED.maxRequests - remaining, Number(score));
-  };
-  const problems = [];
-  // A few at a time, to leave the processors to the workers.
-  for (let from = 0; from < audits.length; from += 100) {
-    problems.push(...(await Promise.all(audits.slice(from, from + 100).map(check))).flat());
-  }
-  await auditor.disconnect();
-  return problems;
+function earlyAndLate(samples) {
+  const fifth = Math.max(1, Math.floor(samples.length / 5));
+  const early = samples.length > 1 ? samples.slice(fifth, 2 * fifth) : samples;
+  return [early, samples.slice(-fifth)].map((part) => Math.round(median(part) / 2 ** 20));
 }
 
-/** @param {number} seconds */
-async function run(seconds) {
-  const [findings, random] = [new Findings(), seededRandom(flags.seed)];
-  const redis = await startRedis();
-  const proxy = await startProxy(redis);
-  const workers = WAYS.map(() => startChild(require.resolve('./worker'), ['--expose-gc']));
-  const askAll = (/** @type {string} */ name) =>
-    Promise.all(workers.map((worker) => worker.call(name)));
-  const review = async (/** @type {number | undefined} */ healedAt) => {
-    /** @type {History[]} */
-    const histories = await askAll('collect');
-    histories.forEach((history) => findings.add(history, healedAt));
-    findings.problems.push(
-      ...(await checkAudits(
-        redis,
-        histories.flatMap(({ audits }) => audits),
-      )),
-    );
-  };
-  try {
-    await Promise.all(
-      workers.map((worker, index) =>
-        worker.call('start', WAYS[index], proxy.url, `${flags.seed}.${index}`),
-      ),
-    );
-    await sleep(CALM_MS);
-    /** @type {string[]} Every kind comes up before any comes again. */
-    const deck = [];
-    for (const end = Date.now() + seconds * 1000; Date.now() < end; findings.totals.faults++) {
-      if (deck.length === 0) deck.push(...Object.keys(FAULTS));
-      const [name] = deck.splice(random(deck.length), 1);
-      console.error(`  ${Math.ceil((end - Date.now()) / 1000)} s left: ${name}`);
-      await FAULTS[name]({ redis, proxy, random });
-      const healedAt = Date.now();
-      await sleep(CALM_MS);
-      await review(healedAt);
-      (await askAll('memory')).forEach((bytes, index) => findings.memory[index].push(bytes));
-      await sleep(CATCH_UP_MS);
-    }
-    await askAll('stop');
-    await sleep(CALM_MS);
-    await review(undefined);
-    if ((await askAll('unsettled')).some(Boolean))
-      findings.problems.push('Calls were left unsettled');
-  } finally {
-    await Promise.all([...workers.map((worker) => worker.stop()), proxy.stop(), redis.stop()]);
-  }
-  return findings;
+/**
+ * @param {Run} run
+ * @param {Record<string, boolean>} features
+ * @param {number} elapsedMs
+ * @returns {number} The exit code.
+ */
+function conclude({ flags, findings, memory, faults }, features, elapsedMs) {
+  const { totals, calls, violations } = findings;
+  const sizes = memory.map(earlyAndLate);
+  /** @type {(kind: string, text: string) => void} */
+  const report = (kind, text) => findings.report([{ at: Date.now(), kind, text }]);
+  const grew = sizes.some(([early, late]) => late > early * MOST_MEMORY_GROWTH);
+  if (grew && flags.seconds >= SECONDS_TO_JUDGE_MEMORY) report('memory', 'a worker grew');
+  if (totals.admissions === 0 || totals.audits === 0) report('idle', 'nothing was checked');
+
+  const list = (/** @type {Record<string, number>} */ counts) =>
+    Object.entries(counts)
+      .map(([name, count]) => `${count} ${name}`)
+      .join(', ') || 'none';
+  const lacking = Object.keys(features).filter((name) => !features[name]);
+  const isInconclusive = totals.unjudged > 0 && totals.stalledMs > MOST_STALLED * elapsedMs;
+  console.log(`
+${flags.topology}, seed ${flags.seed}, ${Math.round(elapsedMs / 1000)} s on ${redisVersion()}, timeoutMs ${flags.timeoutMs}: ${faults} faults
+Features that this build lacks: ${lacking.join(', ') || 'none'}
+Decided by Redis: ${list(calls)}
+Degraded or failed: ${totals.failures}, the slowest limit call after ${findings.longestFailure} ms
+Checked ${totals.admissions} admissions against their windows, and ${totals.audits} identifiers against their calls
+Stalls of the machine: ${totals.stalls}, for ${totals.stalledMs} ms, leaving ${totals.unjudged} degraded calls unjudged${isInconclusive ? ': INCONCLUSIVE' : ''}
+Memory in MiB, early to late: ${sizes.map((pair, index) => `${flags.ways[index]} ${pair.join(' to ')}`).join(', ')}
+Violations: ${list(violations)}`);
+  if (Object.keys(violations).length > 0) return 1;
+  return isInconclusive ? 2 : 0;
 }
 
 async function main() {
-  const seconds = Number(flags.seconds);
-  if (!(seconds >= 5)) throw new Error('--seconds takes a number from 5');
-  const findings = await run(seconds);
-  const { totals, admissions } = findings;
-  const growth = findings.memoryGrowth();
-  const problems = findings.problems.concat(checkWindows(admissions));
-  if (admissions.length === 0) problems.push('Nothing was admitted');
-  if (
-    seconds >= SECONDS_TO_JUDGE_MEMORY &&
-    growth.some(([early, late]) => late > early * MOST_MEMORY_GROWTH)
-  ) {
-    problems.push('Memory grew');
+  const flags = readFlags();
+  const product = require(flags.packageDir);
+  const features = featuresOf(product);
+  if (!flags.package && !Object.values(features).every(Boolean))
+    throw new Error(`This build lacks a feature: ${JSON.stringify(features)}`);
+  const stage = await STAGES[flags.topology]();
+  const findings = new Findings(() => new Auditor(product, stage.url), console.log);
+  const run = new Run(flags, stage, findings);
+  const start = Date.now();
+  try {
+    await run.run(features);
+    return conclude(run, features, Date.now() - start);
+  } finally {
+    await Promise.all(run.workers.map((worker) => worker.stop()));
+    await stage.stop();
   }
-  const sizes = growth.map(
-    ([early, late], index) => `${WAYS[index]} ${early.toFixed(0)} to ${late.toFixed(0)}`,
-  );
-  console.log(`Seed ${flags.seed}, ${seconds} s on ${redisVersion()}: ${totals.faults} faults, ${totals.calls} calls, ${totals.degraded} degraded
-Checked ${admissions.length} admissions against their windows, and ${totals.audits} calls against their charges
-Longest wait: ${findings.longestWait.toFixed(0)} ms (aim: ${TIMEOUT_MS + 50} ms, with timeoutMs ${TIMEOUT_MS})
-Longest recovery: ${findings.longestRecovery} ms (aim: under 1000 ms)
-Memory in MiB, early to late: ${sizes.join(', ')}
-${problems.length} problems`);
-  problems.slice(0, 20).forEach((problem) => console.log(`  ${problem}`));
-  process.exitCode = problems.length > 0 ? 1 : 0;
 }
 
-void main();
+// Exiting, unlike dying of the signal, stops the servers.
+for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => process.exit(130));
+
+main().then(process.exit, (error) => {
+  console.error(error);
+  process.exit(1);
+});

@@ -4,10 +4,14 @@
 
 const { createHash } = require('node:crypto');
 
-const TIMEOUT_MS = 300;
-const CONTESTED = { prefix: 'contested', windowSize: 0.5, maxRequests: 40 };
-const CONTESTED_KEYS = 10;
-const AUDITED = { prefix: 'audited', windowSize: 3600, maxRequests: 10 };
+/** Many processes compete for these keys, and every admission is checked against its window. */
+const CONTESTED = { windowSize: 0.5, maxRequests: 10 };
+/** Above 100 admissions, compact storage merges them. */
+const LONG = { windowSize: 2, maxRequests: 150 };
+const BURST = { windowSize: 30, maxRequests: 10_000 };
+/** An identifier that is used once shows exactly what its few calls were charged, and when. */
+const AUDITED = { windowSize: 600, maxRequests: 10 };
+const BURST_MS = 300;
 
 /**
  * @param {string} seed
@@ -18,4 +22,26 @@ function seededRandom(seed) {
   return (below) => createHash('sha1').update(`${seed} ${draws++}`).digest().readUInt32LE() % below;
 }
 
-module.exports = { AUDITED, CONTESTED, CONTESTED_KEYS, TIMEOUT_MS, seededRandom };
+/**
+ * @param {any} product A build's package.
+ * @returns {Record<string, boolean>}
+ */
+function featuresOf({ RateLimiter, combineLimiters, createRateLimiter }) {
+  let compact = false;
+  try {
+    // A build that doesn't know the option lets any value by.
+    void createRateLimiter({ redisUrl: 'memory://', storage: 'none' }).disconnect();
+  } catch {
+    compact = true;
+  }
+  const has = (/** @type {string} */ method) => method in RateLimiter.prototype;
+  return {
+    compact,
+    combine: Boolean(combineLimiters),
+    settle: has('settle'),
+    acquire: has('acquire'),
+    block: has('block'),
+  };
+}
+
+module.exports = { AUDITED, BURST, BURST_MS, CONTESTED, LONG, featuresOf, seededRandom };

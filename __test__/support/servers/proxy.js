@@ -11,6 +11,10 @@ class Proxy {
   delayMs = 0;
   /** Loses the next reply, and the connection with it. */
   losesNextReply = false;
+  /** Hangs up on each new connection. With `cut`, that is an outage in which Redis keeps its data. */
+  isBroken = false;
+  /** The most connections that were open at once. */
+  mostConnections = 0;
   /** @type {Set<net.Socket>} */
   #sockets = new Set();
   #server;
@@ -18,7 +22,9 @@ class Proxy {
   /** @param {number} targetPort */
   constructor(targetPort) {
     this.#server = net.createServer({ noDelay: true }, (client) => {
+      if (this.isBroken) return void client.destroy();
       this.#join(client, net.connect({ host: HOST, port: targetPort, noDelay: true }));
+      this.mostConnections = Math.max(this.mostConnections, this.#sockets.size / 2);
     });
   }
 
@@ -54,12 +60,15 @@ class Proxy {
     for (const socket of [client, redis])
       this.#sockets.add(socket.on('error', hangUp).on('close', hangUp));
     client.pipe(redis);
+    /** @type {Buffer[]} Replies keep their order, even when the delay changes. */
+    const delayed = [];
     redis.on('data', (chunk) => {
       if (this.losesNextReply) {
         this.losesNextReply = false;
         hangUp();
-      } else if (this.delayMs > 0) {
-        setTimeout(() => client.write(chunk), this.delayMs);
+      } else if (this.delayMs > 0 || delayed.length > 0) {
+        delayed.push(chunk);
+        setTimeout(() => client.write(/** @type {Buffer} */ (delayed.shift())), this.delayMs);
       } else {
         client.write(chunk);
       }
@@ -70,4 +79,4 @@ class Proxy {
 /** @param {{ port: number }} target */
 const startProxy = ({ port }) => new Proxy(port).start();
 
-module.exports = { startProxy };
+module.exports = { Proxy, startProxy };

@@ -102,6 +102,11 @@ class RedisServer {
     running.delete(this);
   }
 
+  /** So that the next start is an empty one. */
+  dropSnapshot() {
+    fs.rmSync(path.join(this.dir, 'dump.rdb'), { force: true });
+  }
+
   async stop() {
     this.admin.disconnect();
     await this.kill();
@@ -115,6 +120,16 @@ class RedisServer {
   async info(section) {
     const lines = (await this.admin.info(section)).matchAll(/^([^:\r\n]+):(.*)$/gm);
     return Object.fromEntries([...lines].map((line) => [line[1], line[2]]));
+  }
+
+  /** How many scripts it has run, and for how long. */
+  async scriptStats() {
+    const stats = await this.info('commandstats');
+    const total = (/** @type {string} */ field) =>
+      [stats.cmdstat_eval, stats.cmdstat_evalsha]
+        .map((line) => Number(new URLSearchParams(line?.replaceAll(',', '&')).get(field)))
+        .reduce((a, b) => a + b);
+    return { calls: total('calls'), ms: total('usec') / 1000 };
   }
 }
 

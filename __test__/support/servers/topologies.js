@@ -72,14 +72,19 @@ async function startCluster({ withReplicas = false } = {}) {
  * A primary, its replica, and three sentinels.
  *
  * @param {string[]} [sentinelConfig]
+ * @param {(server: RedisServer) => Promise<number>} [announce] The port at which others reach it.
  */
-async function startSentinel(sentinelConfig = []) {
+async function startSentinel(sentinelConfig = [], announce = async ({ port }) => port) {
   const name = 'limits';
   const primary = await startRedis(QUICK_SYNC);
-  const replica = await startRedis([...QUICK_SYNC, `replicaof ${HOST} ${primary.port}`]);
+  const replica = await startRedis(QUICK_SYNC);
+  const [primaryPort, replicaPort] = [await announce(primary), await announce(replica)];
+  await primary.admin.config('SET', 'replica-announce-port', primaryPort);
+  await replica.admin.config('SET', 'replica-announce-port', replicaPort);
+  await replica.admin.replicaof(HOST, primaryPort);
   await untilInSync(replica);
   const sentinels = await startMany(3, [
-    `sentinel monitor ${name} ${HOST} ${primary.port} 2`,
+    `sentinel monitor ${name} ${HOST} ${primaryPort} 2`,
     `sentinel down-after-milliseconds ${name} 1000`,
     `sentinel failover-timeout ${name} 3000`,
     ...sentinelConfig,

@@ -3,6 +3,7 @@
 // A real twemproxy over three shards. It routes a script by its first key, and checks no other.
 
 const { spawn } = require('node:child_process');
+const { createHash } = require('node:crypto');
 const { once } = require('node:events');
 const fs = require('node:fs');
 const net = require('node:net');
@@ -36,7 +37,7 @@ async function startTwemproxy({ hashTag } = {}) {
     `listen: ${HOST}:${port}`,
     'redis: true',
     'hash: md5',
-    'distribution: ketama',
+    'distribution: modula',
     ...(hashTag ? [`hash_tag: "${hashTag}"`] : []),
     'servers:',
     // With names, a key's shard doesn't depend on the ports.
@@ -63,7 +64,16 @@ async function startTwemproxy({ hashTag } = {}) {
     await stop();
     throw new Error(`twemproxy did not start:\n${log}`);
   }
-  return { url: `redis://${HOST}:${port}`, port, child, shards, stop };
+
+  /** @param {string} key */
+  function shardOf(key) {
+    const open = hashTag ? key.indexOf(hashTag[0]) : -1;
+    const close = hashTag && open >= 0 ? key.indexOf(hashTag[1], open + 1) : -1;
+    const hashed = close > open + 1 ? key.slice(open + 1, close) : key;
+    return shards[createHash('md5').update(hashed).digest().readUInt32LE() % shards.length];
+  }
+
+  return { url: `redis://${HOST}:${port}`, port, child, shards, shardOf, stop };
 }
 
 module.exports = { IOREDIS_OPTIONS, startTwemproxy };

@@ -1,0 +1,64 @@
+'use strict';
+
+// A sharding proxy sends a script to its first key's shard, whatever other keys it has.
+
+const { startRedis } = require('../support/servers/server');
+const { IOREDIS_OPTIONS, startTwemproxy } = require('../support/servers/twemproxy');
+const { describeBehaviour } = require('../support/behaviour');
+const { byUrl, onIoredis, onNodeRedis } = require('../support/clients');
+const { atOnce, range, useLimiters, useShared } = require('../support/limiters');
+
+const { create, started } = useLimiters();
+
+const PROXY_WAYS = [
+  ['a URL', (url) => byUrl(url)],
+  ['ioredis', (url) => onIoredis(url, IOREDIS_OPTIONS)],
+  ['node-redis', (url) => onNodeRedis(url, { RESP: 2, disableClientInfo: true })],
+];
+
+/** Calls 20 keys together, each of them first in its turn, against a limit of 5. */
+async function expectExact(proxy, limiter) {
+  const admitted = Array(20).fill(0);
+  for (const round of range(20)) {
+    await atOnce(20, async (index) => {
+      const id = (round + index) % 20;
+      if ((await limiter.limit(id)).allowed) admitted[id]++;
+    });
+  }
+  expect(admitted).toEqual(Array(20).fill(5));
+  for (const key of range(20).map((id) => limiter.buildKey(id))) {
+    expect(await Promise.all(proxy.shards.map(({ admin }) => admin.zcard(key)))).toEqual(
+      proxy.shards.map((shard) => (shard === proxy.shardOf(key) ? 5 : 0)),
+    );
+  }
+}
+
+describe('twemproxy over three shards', () => {
+  const proxy = useShared(startTwemproxy);
+
+  for (const [name, open] of PROXY_WAYS.slice(0, 2))
+    describeBehaviour(name, () => open(proxy.current.url));
+
+  describe.each(PROXY_WAYS)('on %s', (name, open) => {
+    test.each(['plain', '{a tag that it ignores}'])('prefix %s is exact', async (prefix) => {
+      const { options } = await started(open(proxy.current.url));
+      const limiter = create({ ...options, prefix: `${prefix}${name}`, maxRequests: 5 });
+      await expectExact(proxy.current, limiter);
+    });
+  });
+});
+
+test('twemproxy with hash tags is exact, with a tag in the prefix and without', async () => {
+  const proxy = await started(startTwemproxy({ hashTag: '{}' }));
+  for (const prefix of ['{tag}', 'plain'])
+    await expectExact(proxy, create({ redisUrl: proxy.url, prefix, maxRequests: 5 }));
+});
+
+test.each(PROXY_WAYS)('on one server, keys still share a script call, on %s', async (_, open) => {
+  const redis = await started(startRedis());
+  const limiter = create((await started(open(redis.url))).options);
+  await atOnce(64, (id) => limiter.limit(id));
+  await redis.admin.config('RESETSTAT');
+  await atOnce(64, (id) => limiter.limit(id));
+  expect((await redis.scriptStats()).calls).toBe(1);
+});

@@ -1,0 +1,166 @@
+'use strict';
+
+// Short stories of calls, each on an identifier of its own. Each notes what Redis may hold after it.
+
+const { AUDITED } = require('./plan');
+const { sleep } = require('../support/wait');
+
+/** Between a story's calls, so that a fault can come between them. */
+const LONGEST_PAUSE_MS = 1500;
+const BLOCK_SECONDS = 600;
+
+function audits({ product, features, topology, name, create, recorder, random }) {
+  const sets = (features.compact ? ['sorted-set', 'compact'] : ['sorted-set']).map((storage) => {
+    const audited = (prefix, fallback) => create({ ...AUDITED, prefix, storage, fallback });
+    const pairs = (features.combine ? ['{pair}', 'pair'] : []).map((tag) => {
+      const parts = { a: audited(`${tag}:a`, 'deny'), b: audited(`${tag}:b`, 'deny') };
+      // On one server any parts are atomic, and on a cluster those with a common hash tag.
+      const isAtomic = topology !== 'twemproxy' && (topology !== 'cluster' || tag === '{pair}');
+      return { ...parts, isAtomic, quota: product.combineLimiters(parts) };
+    });
+    return { storage, pairs, denying: audited('deny', 'deny'), local: audited('local', 'memory') };
+  });
+  const pick = (list) => list[random(list.length)];
+  const pause = () => sleep(random(LONGEST_PAUSE_MS));
+  let count = 0;
+
+  const begin = (limiter, id, storage) => ({
+    story: `${storage} on ${recorder.way}`,
+    prefix: limiter.prefix,
+    id,
+    key: limiter.buildKey(id),
+    from: Date.now(),
+    used: [0],
+    usedEarlier: [0],
+    blocked: [false],
+  });
+
+  const end = (audit) => recorder.history.audits.push({ ...audit, to: Date.now() });
+
+  async function call(audit, name, detail, make, keys = [audit.key]) {
+    const outcome = await recorder.call(name, keys, make);
+    const { allowed = outcome.value ?? 'done' } = outcome.value ?? {};
+    audit.story += `, ${name}(${detail}) gave ${outcome.isDecided ? allowed : 'no answer'}`;
+    return outcome;
+  }
+
+  /** A change that got no answer may or may not have been made. */
+  function expectUsed(audit, units, isCertain) {
+    audit.used = isCertain ? [units] : [...audit.used, units];
+    audit.usedEarlier.push(units);
+  }
+
+  /** A story's first call. Resolves to its result if Redis admitted it. */
+  async function charge(audit, limiter, cost, method = 'limit') {
+    const make = () => limiter[method](audit.id, { cost });
+    const { isDecided, value } = await call(audit, method, cost, make);
+    audit.chargedBy = Date.now();
+    expectUsed(audit, cost, isDecided);
+    if (isDecided && (!value.allowed || value.remaining !== AUDITED.maxRequests - cost))
+      recorder.history.errors.push(`${audit.key}'s first call got ${JSON.stringify(value)}`);
+    return value;
+  }
+
+  const stories = {
+    async limit({ denying, storage }, id) {
+      const audit = begin(denying, id, storage);
+      await charge(audit, denying, 1 + random(2));
+      end(audit);
+    },
+
+    async refund(set, id) {
+      const limiter = pick([set.denying, set.local]);
+      const audit = begin(limiter, id, set.storage);
+      const admission = await charge(audit, limiter, 5);
+      if (admission) {
+        await pause();
+        const amount = pick([2, 5]);
+        const make = () => limiter.refund(admission, amount);
+        const { isDecided, value } = await call(audit, 'refund', amount, make);
+        // In an outage it resolves to 0, and is made later.
+        expectUsed(audit, 5 - amount, isDecided);
+        const { key, from } = audit;
+        if (isDecided && value !== amount)
+          recorder.fail({ keys: [key], way: recorder.way, call: 'refund', from }, `gave ${value}`);
+      }
+      end(audit);
+    },
+
+    async reset({ local, storage }, id) {
+      const audit = begin(local, id, storage);
+      if (await charge(audit, local, 3)) {
+        await pause();
+        expectUsed(audit, 0, (await call(audit, 'reset', '', () => local.reset(id))).isDecided);
+      }
+      end(audit);
+    },
+
+    async settle({ denying, storage }, id) {
+      const audit = begin(denying, id, storage);
+      const admission = await charge(audit, denying, 4, 'reserve');
+      if (admission) recorder.history.receipts.push({ audit, receipt: admission.receipt });
+      else end(audit);
+    },
+
+    async block({ denying, storage }, id) {
+      const audit = begin(denying, id, storage);
+      if (!(await charge(audit, denying, 2))) return end(audit);
+      await pause();
+      const blocking = await call(audit, 'block', '', () => denying.block(id, BLOCK_SECONDS));
+      audit.blocked = blocking.isDecided ? [true] : [true, false];
+      if (blocking.isDecided) {
+        // If this gets through, the audit finds its charge.
+        await call(audit, 'limit', 1, () => denying.limit(id));
+        audit.usedEarlier.push(1, 3);
+      }
+      if (random(2) === 0) {
+        await pause();
+        const { isDecided } = await call(audit, 'unblock', '', () => denying.unblock(id));
+        audit.blocked = isDecided ? [false] : [true, false];
+      }
+      end(audit);
+    },
+
+    async combine({ pairs, storage }, id) {
+      const { a, b, quota, isAtomic } = pick(pairs);
+      const audit = begin(a, id, storage);
+      const keys = [audit.key, b.buildKey(id)];
+      // Half the time the second part is full, and then the first must not stay charged.
+      const fills = random(2) === 0;
+      const fill = () => b.limit(id, { cost: AUDITED.maxRequests });
+      if (fills) await call(audit, 'limit', 'all of the other part', fill, keys.slice(1));
+      const make = () => quota.limit(id, { cost: 3 });
+      const { isDecided, value } = await call(audit, 'combined', 3, make, keys);
+      audit.chargedBy = Date.now();
+      audit.usedEarlier.push(3);
+      if (!isDecided || value.allowed) expectUsed(audit, 3, isDecided);
+      if (isAtomic && !fills) audit.twin = b.prefix;
+      end(audit);
+    },
+  };
+  const told = Object.keys(stories).filter((story) => features[story] !== false);
+
+  /** Settles another process's receipt twice, at different costs. The first that is made stands. */
+  async function settle({ audit, receipt }) {
+    await pause();
+    const { denying, storage } = pick(sets);
+    audit.story += `, then ${storage} on ${recorder.way}`;
+    let possible = [];
+    for (const cost of [random(10), random(10)]) {
+      const make = () => denying.settle(receipt, cost);
+      const { isDecided } = await call(audit, 'settle', cost, make);
+      audit.usedEarlier.push(cost);
+      if (possible) {
+        possible.push(cost);
+        audit.used = isDecided ? possible : [...audit.used, cost];
+      }
+      if (isDecided) possible = undefined;
+      await sleep(random(200));
+    }
+    end(audit);
+  }
+
+  return { tell: () => stories[pick(told)](pick(sets), `${name}:${count++}`), settle };
+}
+
+module.exports = { audits };
