@@ -133,6 +133,8 @@ function audits({ product, features, topology, name, create, recorder, random })
       const { isDecided, value } = await call(audit, 'combined', 3, make, keys);
       audit.chargedBy = Date.now();
       audit.usedEarlier.push(3);
+      if (isDecided && !fills && !value.allowed)
+        recorder.history.errors.push(`${keys.join(' and ')} were empty, but denied a call`);
       if (!isDecided || value.allowed) expectUsed(audit, 3, isDecided);
       if (isAtomic && !fills) audit.twin = b.prefix;
       end(audit);
@@ -157,6 +159,8 @@ function audits({ product, features, topology, name, create, recorder, random })
       if (isDecided) possible = undefined;
       await sleep(random(200));
     }
+    // Units above the reserved cost may be dated from the settlement.
+    audit.chargedBy = Date.now();
     end(audit);
   }
 

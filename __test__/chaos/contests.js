@@ -2,12 +2,11 @@
 
 // Calls on keys that all the workers compete for. Their admissions are checked against the windows.
 
-const { BURST, BURST_MS, CONTESTED, LONG } = require('./plan');
-const { sleep } = require('../support/wait');
+const { BURST, CONTESTED, LONG } = require('./plan');
 
 const KEYS = 3;
 const BURST_KEYS = 50;
-const BURST_SLICES = 10;
+const BURST_WINDOWS = 8;
 /** The mixed keys change this often, so that there are always sorted sets to convert. */
 const MIXED_KEY_MS = 2000;
 const MAX_WAIT_MS = 300;
@@ -16,15 +15,13 @@ function contests({ product, features, create, storage, recorder, random }) {
   const contested = (prefix, storage, policy = CONTESTED) =>
     create({ ...policy, prefix, storage, fallback: 'memory' });
 
-  function decide(name, limiter, id, options) {
+  function decide(method, limiter, id, options) {
     const key = limiter.buildKey(id);
-    const method = name === 'acquire' ? 'acquire' : 'limit';
     return recorder.call(
-      name,
+      method,
       [key],
       () => limiter[method](id, options),
-      (result) =>
-        result.allowed && recorder.admit(key, options.cost, limiter, result.limits?.[0] ?? result),
+      (result) => result.allowed && recorder.admit(key, options.cost, limiter, result),
     );
   }
 
@@ -81,24 +78,38 @@ function contests({ product, features, create, storage, recorder, random }) {
     prefix: 'burst',
     storage,
     fallback: 'allow',
-    limits: [
-      { name: 'tight', ...BURST },
-      { name: 'loose', windowSize: 2 * BURST.windowSize, maxRequests: 1_000_000 },
-    ],
+    // The first is the tight one. The others make a call dearer for Redis than for a worker.
+    limits: Array.from({ length: BURST_WINDOWS }, (_, index) => ({
+      name: `w${index}`,
+      windowSize: BURST.windowSize + index,
+      maxRequests: BURST.maxRequests * (1 + index),
+    })),
   });
 
-  /** Offers `count` weighted calls over BURST_MS. Resolves, once all have settled, to how long that took. */
+  /**
+   * Makes `count` weighted calls at once, and resolves to how long it took to make them. They are
+   * recorded by key, since noting each would slow the burst down.
+   */
   async function burst(name, count) {
-    const [start, calls] = [Date.now(), []];
-    for (let slice = 1; slice <= BURST_SLICES; slice++) {
-      while (calls.length < (count * slice) / BURST_SLICES) {
-        const [id, cost] = [`${name}:${calls.length % BURST_KEYS}`, 100 + (calls.length % 97)];
-        calls.push(decide('burst', bursting, id, { cost }));
-      }
-      await sleep(Math.max(0, start + (BURST_MS * slice) / BURST_SLICES - Date.now()));
-    }
-    const offeredMs = Date.now() - start;
-    await Promise.all(calls);
+    const from = Date.now();
+    const costOf = (index) => 100 + ((index * 7) % 97);
+    const callOn = (_, number) => {
+      const id = `${name}:${number}`;
+      const key = bursting.buildKey(id);
+      return recorder.call('burst on a key', [key], async () => {
+        const calls = Array.from({ length: Math.ceil(count / BURST_KEYS) }, (_, index) =>
+          bursting.limit(id, { cost: costOf(number + index) }),
+        );
+        const results = await Promise.all(calls);
+        results.forEach(({ allowed, degraded, limits }, index) => {
+          if (allowed && !degraded) recorder.admit(key, costOf(number + index), BURST, limits[0]);
+        });
+        return results.find(({ degraded }) => degraded);
+      });
+    };
+    const keys = Array.from({ length: BURST_KEYS }, callOn);
+    const offeredMs = Date.now() - from;
+    await Promise.all(keys);
     return offeredMs;
   }
 

@@ -4,11 +4,10 @@
 // docs/operations.md allows it. One that declares none leaves Redis healthy.
 
 const { once } = require('node:events');
-const slotOf = require('cluster-key-slot');
 const { Redis } = require('ioredis');
 const { untilInSync } = require('../support/servers/topologies');
 const { eventually, sleep } = require('../support/wait');
-const { serversOf } = require('./stages');
+const { serversOf, slotOf } = require('./stages');
 
 /** @import { Span } from './checks' */
 /** @import { Shard, Stage } from './stages' */
@@ -250,6 +249,8 @@ const BEHIND_SENTINEL = {
     // The old one stays writable for longer, to show up a client that has not followed.
     await sleep(2 * FOLLOW_SENTINELS_MS);
     await rejoin(scene);
+    // node-redis can take over a second to connect anew.
+    outageSince(scene, from, { usersClientsOnly: true });
   },
 };
 

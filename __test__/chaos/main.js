@@ -14,7 +14,7 @@ const { Auditor } = require('./auditor');
 const { RECOVERY_MS } = require('./checks');
 const { FAULTS, followUnplannedFailover } = require('./faults');
 const { Findings } = require('./findings');
-const { BURST_MS, featuresOf, seededRandom } = require('./plan');
+const { featuresOf, seededRandom } = require('./plan');
 const { STAGES, serversOf } = require('./stages');
 const { watchForStalls } = require('./stalls');
 
@@ -33,9 +33,10 @@ It exits with 1 after a violation, and with 2 if the machine stalled too often t
 
 /** Long enough after a fault to see that calls are decided again. */
 const CALM_MS = RECOVERY_MS + 500;
-const FIRST_BURST = 40_000;
-const LARGEST_BURST = 400_000;
-const OVERLOAD = 10;
+const FIRST_BURST = 20_000;
+const LARGEST_BURST = 200_000;
+/** A burst is sized to keep Redis busy for this many timeouts. */
+const BURST_TIMEOUTS = 3;
 /** A shorter run can't tell a leak from a heap that is still warming up. */
 const SECONDS_TO_JUDGE_MEMORY = 300;
 const MOST_MEMORY_GROWTH = 1.25;
@@ -191,9 +192,13 @@ class Run {
     const [size, before] = [this.#burstSize, await stats()];
     const offered = await this.#askAll('burst', this.faults, size / this.workers.length);
     const busyMs = Math.max(...(await stats()).map(({ ms }, index) => ms - before[index].ms));
-    this.#burstSize = Math.min(LARGEST_BURST, Math.ceil((size * OVERLOAD * BURST_MS) / busyMs));
+    const fitting = (size * BURST_TIMEOUTS * this.flags.timeoutMs) / busyMs;
+    this.#burstSize = Math.min(LARGEST_BURST, Math.ceil(fitting));
     const offeredMs = Math.max(...offered);
-    this.findings.log(`  ${size} calls in ${offeredMs} ms took Redis ${busyMs.toFixed(0)} ms`);
+    const overload = `${(busyMs / offeredMs).toFixed(1)} times what it can take`;
+    this.findings.log(
+      `  ${size} calls in ${offeredMs} ms took Redis ${busyMs.toFixed(0)} ms: ${overload}`,
+    );
   }
 }
 

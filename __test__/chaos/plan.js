@@ -11,7 +11,6 @@ const LONG = { windowSize: 2, maxRequests: 150 };
 const BURST = { windowSize: 30, maxRequests: 10_000 };
 /** An identifier that is used once shows exactly what its few calls were charged, and when. */
 const AUDITED = { windowSize: 600, maxRequests: 10 };
-const BURST_MS = 300;
 
 /**
  * @param {string} seed
@@ -44,4 +43,4 @@ function featuresOf({ RateLimiter, combineLimiters, createRateLimiter }) {
   };
 }
 
-module.exports = { AUDITED, BURST, BURST_MS, CONTESTED, LONG, featuresOf, seededRandom };
+module.exports = { AUDITED, BURST, CONTESTED, LONG, featuresOf, seededRandom };

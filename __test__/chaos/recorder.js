@@ -15,6 +15,8 @@ const newHistory = () => ({
 
 class Recorder {
   history = newHistory();
+  /** What `onError` was last told, to explain a degraded result. */
+  lastError = 'none';
   /** Oldest first. */
   #pending = new Set();
 
@@ -31,7 +33,7 @@ class Recorder {
     this.#pending.add(call);
     try {
       const value = await make();
-      if (value?.degraded) return this.fail(call, 'was degraded');
+      if (value?.degraded) return this.fail(call, `was degraded (last error: ${this.lastError})`);
       this.history.calls[name] = (this.history.calls[name] ?? 0) + 1;
       onDecided?.(value);
       return { isDecided: true, value };

@@ -2,6 +2,8 @@
 
 // Each topology, started with a link that can be slowed or broken in front of each endpoint.
 
+/** @type {(key: string) => number} */
+// @ts-expect-error It ships no types.
 const slotOf = require('cluster-key-slot');
 const { startProxy } = require('../support/servers/proxy');
 const { HOST, startRedis } = require('../support/servers/server');
@@ -137,4 +139,4 @@ const STAGES = {
 const serversOf = ({ shards }) =>
   shards.flatMap(({ primary, replica }) => (replica ? [primary, replica] : [primary]));
 
-module.exports = { STAGES, serversOf };
+module.exports = { STAGES, serversOf, slotOf };

@@ -26,8 +26,9 @@ async function start({ packageDir, features, topology, url, way, storage, timeou
   const product = require(packageDir);
   const store = await openStore(way, topology, url);
   const limiters = [];
+  const onError = ({ message }) => (recorder.lastError = message);
   function create({ storage, ...options }) {
-    const common = { ...store, timeoutMs, onError() {}, ...(features.compact && { storage }) };
+    const common = { ...store, timeoutMs, onError, ...(features.compact && { storage }) };
     limiters.push(product.createRateLimiter({ ...common, ...options }));
     return limiters.at(-1);
   }

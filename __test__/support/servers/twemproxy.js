@@ -24,7 +24,8 @@ process.on('exit', () => running.forEach((child) => child.kill('SIGKILL')));
 async function isListening(port) {
   const socket = net.connect(port, HOST);
   await once(socket, 'connect');
-  return socket.destroy();
+  socket.destroy();
+  return true;
 }
 
 /** @param {{ hashTag?: string }} [options] `hashTag` is two characters, such as `{}`. */
@@ -59,7 +60,7 @@ async function startTwemproxy({ hashTag } = {}) {
     await stopAll(shards);
   }
 
-  await eventually(() => child.exitCode !== null || isListening(port));
+  await eventually(async () => child.exitCode !== null || isListening(port));
   if (child.exitCode !== null) {
     await stop();
     throw new Error(`twemproxy did not start:\n${log}`);
