@@ -29,7 +29,7 @@ function audits({ product, features, topology, name, create, recorder, random })
     prefix: limiter.prefix,
     id,
     key: limiter.buildKey(id),
-    from: Date.now(),
+    calls: [],
     used: [0],
     usedEarlier: [0],
     blocked: [false],
@@ -38,7 +38,9 @@ function audits({ product, features, topology, name, create, recorder, random })
   const end = (audit) => recorder.history.audits.push({ ...audit, to: Date.now() });
 
   async function call(audit, name, detail, make, keys = [audit.key]) {
+    const from = Date.now();
     const outcome = await recorder.call(name, keys, make);
+    audit.calls.push({ from, to: Date.now() });
     const { allowed = outcome.value ?? 'done' } = outcome.value ?? {};
     audit.story += `, ${name}(${detail}) gave ${outcome.isDecided ? allowed : 'no answer'}`;
     return outcome;
@@ -79,7 +81,7 @@ function audits({ product, features, topology, name, create, recorder, random })
         const { isDecided, value } = await call(audit, 'refund', amount, make);
         // In an outage it resolves to 0, and is made later.
         expectUsed(audit, 5 - amount, isDecided);
-        const { key, from } = audit;
+        const [{ key }, { from }] = [audit, audit.calls[0]];
         if (isDecided && value !== amount)
           recorder.fail({ keys: [key], way: recorder.way, call: 'refund', from }, `gave ${value}`);
       }

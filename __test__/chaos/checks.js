@@ -23,7 +23,7 @@
  * @property {string} prefix
  * @property {string} id
  * @property {string} key
- * @property {number} from
+ * @property {{ from: number, to: number }[]} calls
  * @property {number} to
  * @property {number[]} used The units that Redis may hold now: several if a reply was lost.
  * @property {number[]} usedEarlier What it may hold if a failover lost some of the calls.
@@ -126,7 +126,9 @@ function checkWindow(window, losses) {
  * @returns {Violation[]}
  */
 function checkAudit(audit, { used, blocked, chargedAt, twinUsed = used }, losses) {
-  const mayBeLost = losses.some((loss) => overlap(loss, audit) && loss.covers(audit.key));
+  const mayBeLost = losses.some(
+    (loss) => audit.calls.some((call) => overlap(loss, call)) && loss.covers(audit.key),
+  );
   /** @type {(kind: string, text: string) => Violation[]} */
   const found = (kind, text) => [
     { at: audit.to, kind, text: `${audit.key} ${text}, after: ${audit.story}` },

@@ -44,7 +44,7 @@ describe('windows', () => {
 const audit = (more) => ({
   key: 'a',
   story: 'limit(2)',
-  from: 900,
+  calls: [{ from: 900, to: 1000 }],
   to: 1000,
   chargedBy: 1000,
   used: [2],
@@ -66,6 +66,13 @@ test.each([
   ['one part charged without the other', {}, { twinUsed: 0 }, [], ['not atomic']],
   ['an admission that a failover lost', {}, { used: 0 }, [span(950, 960)], []],
   ['a double charge in a failover', {}, { used: 4 }, [span(950, 960)], ['wrong charge']],
+  [
+    'a refund lost in the outage after a failover',
+    { used: [0], calls: [span(800, 801), span(990, 991)] },
+    {},
+    [span(950, 960)],
+    ['wrong charge'],
+  ],
   ['losing what was replicated', {}, { used: 0 }, [span(1001, 1100)], ['wrong charge']],
   ["another node's loss", { key: 'b' }, { used: 0 }, [span(950, 960)], ['wrong charge']],
 ])('audit: %s', (_, told, seen, losses, expected) => {
@@ -121,7 +128,7 @@ test('a review names the fault, and a stall leaves only degraded results unjudge
   await findings.review([
     {
       admissions: [admission(now, 41)],
-      audits: [audit({ from: now, to: now })],
+      audits: [audit({ to: now })],
       failures: [failure({ from: now, to: now }), failure({ from: now + 2000, to: now + 2000 })],
       errors: ['a first call was denied'],
       calls: {},

@@ -30,6 +30,7 @@ const { serversOf, slotOf } = require('./stages');
 const LONGEST_FREEZE_MS = 2000;
 /** A limiter asks the sentinels twice a second. */
 const FOLLOW_SENTINELS_MS = 1000;
+const USERS_CLIENTS_MS = 2000;
 /** A sentinel that was stalled does nothing for 30 s. */
 const LONGEST_FAILOVER_MS = 90_000;
 
@@ -54,6 +55,17 @@ const asOutage = (fault) => async (scene) => {
   await fault(scene);
   outageSince(scene, from);
 };
+
+/**
+ * After a failover, a user's client connects anew in its own time.
+ *
+ * @param {Scene} scene
+ * @param {number} from
+ */
+async function waitForUsersClients(scene, from) {
+  await sleep(USERS_CLIENTS_MS);
+  outageSince(scene, from, { usersClientsOnly: true });
+}
 
 /** @param {RedisServer} server */
 const isPrimary = async (server) => (await server.info('replication')).role === 'master';
@@ -102,6 +114,20 @@ async function rejoin({ stage, shard }) {
   const { primary, replica } = /** @type {Required<Shard>} */ (shard);
   if (stage.sentinels) await replica.admin.replicaof(primary.host, stage.linkTo(primary).port);
   await untilInSync(replica);
+}
+
+/**
+ * A sentinel that still takes the replica for a stray primary would undo its promotion.
+ *
+ * @param {Stage} stage
+ */
+async function untilSentinelsAreSettled({ sentinels = [], name = '' }) {
+  for (const { admin } of sentinels) {
+    await eventually(async () => {
+      const replicas = String(await admin.call('SENTINEL', 'REPLICAS', name));
+      return /flags,slave,.*role-reported,slave,.*master-link-status,ok/.test(replicas);
+    }, LONGEST_FAILOVER_MS);
+  }
 }
 
 /** @type {Faults} */
@@ -170,6 +196,7 @@ const WITH_REPLICAS = {
   async 'kill primary'(scene) {
     const { stage, shard, random, losses } = scene;
     const { primary, replica } = /** @type {Required<Shard>} */ (shard);
+    await untilSentinelsAreSettled(stage);
     const from = await replicatedUntil(primary, replica);
     await sleep(random(50));
     const since = Date.now();
@@ -177,10 +204,9 @@ const WITH_REPLICAS = {
     losses.push({ from, to: Date.now(), since, covers: stage.keysOf(shard) });
     await untilPromoted(scene);
     outageSince(scene, since);
-    // A user's client finds the new primary in its own time, at the latest from the old one.
     await primary.start();
     await rejoin(scene);
-    outageSince(scene, since, { usersClientsOnly: true });
+    await waitForUsersClients(scene, since);
   },
 };
 
@@ -237,6 +263,7 @@ const BEHIND_SENTINEL = {
     const { stage, shard, losses } = scene;
     const { primary, replica } = /** @type {Required<Shard>} */ (shard);
     const { sentinels = [], name = '' } = stage;
+    await untilSentinelsAreSettled(stage);
     const from = await eventually(async () => {
       const time = await replicatedUntil(primary, replica);
       await sentinels[0].admin.call('SENTINEL', 'FAILOVER', name);
@@ -249,8 +276,7 @@ const BEHIND_SENTINEL = {
     // The old one stays writable for longer, to show up a client that has not followed.
     await sleep(2 * FOLLOW_SENTINELS_MS);
     await rejoin(scene);
-    // node-redis can take over a second to connect anew.
-    outageSince(scene, from, { usersClientsOnly: true });
+    await waitForUsersClients(scene, from);
   },
 };
 

@@ -33,7 +33,7 @@ It exits with 1 after a violation, and with 2 if the machine stalled too often t
 
 /** Long enough after a fault to see that calls are decided again. */
 const CALM_MS = RECOVERY_MS + 500;
-const FIRST_BURST = 20_000;
+const FIRST_BURST = 30_000;
 const LARGEST_BURST = 200_000;
 /** A burst is sized to keep Redis busy for this many timeouts. */
 const BURST_TIMEOUTS = 3;

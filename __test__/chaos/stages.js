@@ -7,7 +7,7 @@
 const slotOf = require('cluster-key-slot');
 const { startProxy } = require('../support/servers/proxy');
 const { HOST, startRedis } = require('../support/servers/server');
-const { startCluster, startSentinel } = require('../support/servers/topologies');
+const { startCluster, startSentinel, untilInSync } = require('../support/servers/topologies');
 const { startTwemproxy } = require('../support/servers/twemproxy');
 const { eventually } = require('../support/wait');
 
@@ -66,17 +66,25 @@ const STAGES = {
 
   async cluster() {
     const [cluster, links] = [await startCluster({ withReplicas: true }), linkSet()];
+    for (const { admin } of cluster.nodes)
+      await admin.config('SET', 'cluster-node-timeout', FAILURE_DETECTION_MS);
     for (const node of cluster.nodes) {
-      await node.admin.config('SET', 'cluster-node-timeout', FAILURE_DETECTION_MS);
       await node.admin.config('SET', 'cluster-allow-replica-migration', 'no');
       await node.admin.config('SET', 'cluster-announce-bus-port', node.port + 10_000);
       await node.admin.config('SET', 'cluster-announce-port', (await links.add(node)).port);
       await node.admin.config('REWRITE');
+      // Redis 6.2 takes its own port from the file alone.
+      await node.kill();
+      await node.start();
     }
+    await Promise.all(cluster.replicas.map(untilInSync));
     for (const { admin } of cluster.nodes) {
       await eventually(async () => {
         const known = String(await admin.cluster('NODES'));
-        return cluster.nodes.every((node) => known.includes(`:${links.linkTo(node).port}@`));
+        return (
+          /cluster_state:ok/.test(await admin.cluster('INFO')) &&
+          cluster.nodes.every((node) => known.includes(`:${links.linkTo(node).port}@`))
+        );
       });
     }
     const shards = cluster.primaries.map((primary, index) => ({
@@ -107,6 +115,8 @@ const STAGES = {
     const links = linkSet();
     const group = await startSentinel([], async (server) => (await links.add(server)).port);
     const { name, primary, replica, sentinels, url } = group;
+    // After a restart under another port, a server would be taken for a second replica.
+    for (const { admin } of [primary, replica]) await admin.config('REWRITE');
     for (const { admin } of sentinels)
       await admin.call('SENTINEL', 'SET', name, 'down-after-milliseconds', FAILURE_DETECTION_MS);
     return {
