@@ -2,27 +2,36 @@
 
 // Draws races as an SVG bar chart, each load on its own scale.
 
-const { isPeer } = require('./contenders');
+const { PEERS, STORAGES } = require('./contenders');
 const { figure } = require('./numbers');
-const { ratioOf } = require('./report');
 
-const [WIDTH, LABELS, LONGEST_BAR, LINE] = [760, 230, 430, 20];
+/** @import { Load } from './loads' */
+/** @import { Standings } from './report' */
 
-/** @param {import('./race').Race[]} races */
+const [WIDTH, LABELS, LONGEST_BAR, LINE] = [760, 230, 380, 18];
+
+/** @type {Record<string, string>} */
+const COLOURS = { 'sorted-set': '#e0a080', compact: '#c8501e' };
+const NAMES = { ...STORAGES, ...PEERS };
+
+/** @param {{ load: Load, standings: Standings }[]} races */
 function drawChart(races) {
   let y = 0;
-  const shapes = races.flatMap((race) => {
-    const shown = [race.ours, ...race.standings.filter(({ name }) => isPeer(name))];
+  const shapes = races.flatMap(({ load, standings }) => {
+    const unit = load.processes ? '/s of Redis CPU' : '/s';
+    const shown = Object.entries(standings).map(([name, { rate, redisUs }]) => ({
+      name,
+      rate: load.processes ? 1e6 / redisUs : rate,
+    }));
     const most = Math.max(...shown.map(({ rate }) => rate));
-    const caption = `${race.load.title}: ${ratioOf(race).toFixed(1)} times the fastest peer`;
-    const title = `<text x="12" y="${(y += LINE * 1.6)}" font-weight="bold">${caption}</text>`;
-    const bars = shown.map(({ name, rate }, index) => {
+    const title = `<text x="12" y="${(y += LINE * 1.5)}" font-weight="bold">${load.title}</text>`;
+    const bars = shown.map(({ name, rate }) => {
       const length = Math.max(1, Math.round((LONGEST_BAR * rate) / most));
       y += LINE;
       return (
-        `<text x="${LABELS - 8}" y="${y}" text-anchor="end">${name}</text>` +
-        `<rect x="${LABELS}" y="${y - 12}" width="${length}" height="15" fill="${index ? '#a9b1ba' : '#c8501e'}"/>` +
-        `<text x="${LABELS + length + 6}" y="${y}">${figure(rate)}/s</text>`
+        `<text x="${LABELS - 8}" y="${y}" text-anchor="end">${NAMES[name]}</text>` +
+        `<rect x="${LABELS}" y="${y - 12}" width="${length}" height="14" fill="${COLOURS[name] ?? '#a9b1ba'}"/>` +
+        `<text x="${LABELS + length + 6}" y="${y}">${figure(rate)}${unit}</text>`
       );
     });
     return [title, ...bars];

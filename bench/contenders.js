@@ -8,15 +8,30 @@ const { Cluster, Redis } = require('ioredis');
 const { RedisStore } = require('rate-limit-redis');
 const { RateLimiterRedis } = require('rate-limiter-flexible');
 const { createClient, createCluster } = require('redis');
-const ours = require('..');
 
-/** @typedef {{ url: string, isCluster: boolean, windowSize: number, limit: number, prefix: string }} Setup */
+/** @typedef {{ url: string, isCluster?: boolean, baseline?: string }} Setup */
+/** @typedef {{ prefix: string, windowSize: number, limit: number, cost?: number }} Policy */
+
+/**
+ * @typedef {object} Limiter
+ * @property {(key: string, options?: { cost: number }) => Promise<any>} decide The library's own
+ *   promise, with nothing added. Counters ignore the cost.
+ * @property {(outcome: any) => number} remainingIn In calls, or -1 for a denial. Also given what
+ *   was thrown.
+ * @property {(keyGenerator: () => string) => any} middleware
+ * @property {unknown} [inner] The library's own object.
+ */
+
+/**
+ * @typedef {object} Combined
+ * @property {(keys: Record<string, string>) => Promise<any>} decide
+ * @property {(outcome: any, part: number) => number} remainingIn
+ */
 
 /**
  * @typedef {object} Contender
- * @property {(key: string) => Promise<any>} decide The library's own promise, with nothing added.
- * @property {(outcome: any) => number} remainingIn -1 for a denial. Also given what was thrown.
- * @property {(keyGenerator: () => string) => any} middleware
+ * @property {(policy: Policy) => Limiter | Promise<Limiter>} limiter
+ * @property {(parts: Record<string, Limiter>) => Combined} combine
  * @property {() => unknown} close
  */
 
@@ -31,20 +46,54 @@ async function connectIoredis({ url, isCluster }, options = {}) {
   return client;
 }
 
+/** @type {Contender['combine']} */
+function sideBySide(parts) {
+  const entries = Object.entries(parts);
+  return {
+    decide: (keys) => Promise.all(entries.map(([name, part]) => part.decide(keys[name]))),
+    remainingIn: (outcomes, part) => entries[part][1].remainingIn(outcomes[part] ?? outcomes),
+  };
+}
+
 /**
- * @param {any} library Ours or the original.
- * @param {object} store
- * @param {Setup} setup
+ * @param {any} library A build of ours, or the original.
+ * @param {Record<string, any>} store
  * @returns {Contender}
  */
-function slidingWindow(library, store, { windowSize, limit, prefix }) {
-  const limiter = library.createRateLimiter({ ...store, windowSize, maxRequests: limit, prefix });
+function slidingWindow(library, store) {
+  /** @type {any[]} */
+  const opened = [];
   return {
-    decide: (key) => limiter.limit(key),
-    remainingIn: (result) => (result.allowed ? result.remaining : -1),
-    middleware: (keyGenerator) => library.createExpressMiddleware(limiter, { keyGenerator }),
-    close: () =>
-      limiter.disconnect().then(() => 'redisClient' in store && limiter.redis.disconnect()),
+    limiter({ prefix, windowSize, limit, cost = 1 }) {
+      const inner = library.createRateLimiter({
+        ...store,
+        prefix,
+        windowSize,
+        maxRequests: limit * cost,
+      });
+      const usual = cost > 1 ? { cost } : undefined;
+      opened.push(inner);
+      return {
+        inner,
+        decide: (key, options = usual) => inner.limit(key, options),
+        remainingIn: (result) => (result.allowed ? result.remaining / cost : -1),
+        middleware: (keyGenerator) => library.createExpressMiddleware(inner, { keyGenerator }),
+      };
+    },
+    combine(parts) {
+      const names = Object.keys(parts);
+      const quota = library.combineLimiters(
+        Object.fromEntries(names.map((name) => [name, parts[name].inner])),
+      );
+      return {
+        decide: (keys) => quota.limit(keys),
+        remainingIn: (result, part) => (result.allowed ? result.limits[part].remaining : -1),
+      };
+    },
+    async close() {
+      await Promise.all(opened.map((limiter) => limiter.disconnect()));
+      store.redisClient?.disconnect();
+    },
   };
 }
 
@@ -53,76 +102,94 @@ function slidingWindow(library, store, { windowSize, limit, prefix }) {
  * @returns {Promise<Contender>}
  */
 async function flexible(setup) {
-  const { limit, windowSize, prefix } = setup;
   const storeClient = await connectIoredis(setup, { enableOfflineQueue: false });
-  const limiter = new RateLimiterRedis({
-    storeClient,
-    keyPrefix: prefix,
-    points: limit,
-    duration: windowSize,
-    inMemoryBlockOnConsumed: limit + 1,
-  });
   return {
-    decide: (key) => limiter.consume(key),
-    remainingIn: (result) =>
-      result.consumedPoints > 0 && result.consumedPoints <= limit ? result.remainingPoints : -1,
-    // It ships no middleware. This one sends the headers that the others do.
-    middleware:
-      (keyGenerator) => (/** @type {any} */ _, /** @type {any} */ res, /** @type {any} */ next) =>
-        limiter.consume(keyGenerator()).then(
-          ({ remainingPoints, msBeforeNext }) => {
-            res.setHeader('X-RateLimit-Limit', limit);
-            res.setHeader('X-RateLimit-Remaining', remainingPoints);
-            res.setHeader('X-RateLimit-Reset', Date.now() + msBeforeNext);
-            next();
-          },
-          () => res.status(429).end(),
-        ),
+    limiter({ prefix, windowSize, limit }) {
+      const inner = new RateLimiterRedis({
+        storeClient,
+        keyPrefix: prefix,
+        points: limit,
+        duration: windowSize,
+        inMemoryBlockOnConsumed: limit + 1,
+      });
+      return {
+        decide: (key) => inner.consume(key),
+        remainingIn: (result) =>
+          result.consumedPoints > 0 && result.consumedPoints <= limit ? result.remainingPoints : -1,
+        // It ships no middleware. This one sends the headers that the others do.
+        middleware:
+          (keyGenerator) =>
+          (/** @type {any} */ _, /** @type {any} */ res, /** @type {any} */ next) =>
+            inner.consume(keyGenerator()).then(
+              ({ remainingPoints, msBeforeNext }) => {
+                res.setHeader('X-RateLimit-Limit', limit);
+                res.setHeader('X-RateLimit-Remaining', remainingPoints);
+                res.setHeader('X-RateLimit-Reset', Date.now() + msBeforeNext);
+                next();
+              },
+              () => res.status(429).end(),
+            ),
+      };
+    },
+    combine: sideBySide,
     close: () => storeClient.disconnect(),
   };
 }
 
 /**
- * @param {Setup} setup
  * @param {import('rate-limit-redis').Options} sender
  * @param {() => unknown} close
- * @returns {Promise<Contender>}
+ * @returns {Contender}
  */
-async function expressRateLimit({ limit, windowSize, prefix }, sender, close) {
-  const windowMs = windowSize * 1000;
-  const newStore = () => new RedisStore({ ...sender, prefix: `${prefix}:` });
-  const store = newStore();
-  await store.init(/** @type {any} */ ({ windowMs }));
+function expressRateLimit(sender, close) {
   return {
-    decide: (key) => store.increment(key),
-    remainingIn: ({ totalHits }) => (totalHits <= limit ? limit - totalHits : -1),
-    middleware: (keyGenerator) => rateLimit({ store: newStore(), windowMs, limit, keyGenerator }),
+    async limiter({ prefix, windowSize, limit }) {
+      const windowMs = windowSize * 1000;
+      const newStore = () => new RedisStore({ ...sender, prefix: `${prefix}:` });
+      const store = newStore();
+      await store.init(/** @type {any} */ ({ windowMs }));
+      return {
+        decide: (key) => store.increment(key),
+        remainingIn: ({ totalHits }) => (totalHits <= limit ? limit - totalHits : -1),
+        middleware: (keyGenerator) =>
+          rateLimit({ store: newStore(), windowMs, limit, keyGenerator }),
+      };
+    },
+    combine: sideBySide,
     close,
   };
 }
+
+/** @param {Record<string, any>} store */
+const ours = (store) => slidingWindow(require('..'), store);
 
 // It is an ES module without types.
 const ORIGINAL = 'redis-sliding-window-limiter';
 
 /** @type {Record<string, (setup: Setup) => Contender | Promise<Contender>>} */
 const CONTENDERS = {
-  ours: (setup) => slidingWindow(ours, { redisUrl: setup.url }, setup),
-  'ours on ioredis': async (setup) =>
-    slidingWindow(ours, { redisClient: await connectIoredis(setup) }, setup),
-  'ours in memory': (setup) => slidingWindow(ours, { redisUrl: 'memory://' }, setup),
-  original: async (setup) => slidingWindow(await import(ORIGINAL), { redisUrl: setup.url }, setup),
-  'rate-limiter-flexible': flexible,
-  async 'rate-limit-redis on ioredis'(setup) {
+  baseline: ({ url, baseline }) => slidingWindow(require(String(baseline)), { redisUrl: url }),
+  'sorted-set': ({ url }) => ours({ redisUrl: url }),
+  compact: ({ url }) => ours({ redisUrl: url, storage: 'compact' }),
+  'io-thread'({ url }) {
+    // In a runtime without libuv, the I/O thread watches the socket. This is read on loading.
+    process.versions.bun = '1';
+    return ours({ redisUrl: url });
+  },
+  'on-ioredis': async (setup) => ours({ redisClient: await connectIoredis(setup) }),
+  memory: () => ours({ redisUrl: 'memory://' }),
+  original: async ({ url }) => slidingWindow(await import(ORIGINAL), { redisUrl: url }),
+  flexible,
+  async 'rlr-ioredis'(setup) {
     const client = await connectIoredis(setup);
-    return expressRateLimit(setup, { sendCommand: (...words) => client.call(...words) }, () =>
+    return expressRateLimit({ sendCommand: (...words) => client.call(...words) }, () =>
       client.disconnect(),
     );
   },
-  async 'rate-limit-redis on node-redis'(setup) {
-    if (setup.isCluster) {
-      const cluster = await createCluster({ rootNodes: [{ url: setup.url }] }).connect();
+  async 'rlr-node-redis'({ url, isCluster }) {
+    if (isCluster) {
+      const cluster = await createCluster({ rootNodes: [{ url }] }).connect();
       return expressRateLimit(
-        setup,
         {
           sendCommandCluster: ({ key, isReadOnly, command }) =>
             cluster.sendCommand(key, isReadOnly, command),
@@ -130,19 +197,22 @@ const CONTENDERS = {
         () => cluster.destroy(),
       );
     }
-    const client = await createClient({ url: setup.url }).connect();
-    return expressRateLimit(setup, { sendCommand: (...words) => client.sendCommand(words) }, () =>
+    const client = await createClient({ url }).connect();
+    return expressRateLimit({ sendCommand: (...words) => client.sendCommand(words) }, () =>
       client.destroy(),
     );
   },
 };
 
-const NO_LIMITER = 'no limiter';
+/** @type {Record<string, string>} Names for the docs. */
+const STORAGES = { 'sorted-set': 'Sorted set', compact: 'Compact' };
 
-/** @param {string} name */
-const isOurs = (name) => name.startsWith('ours');
+/** @type {Record<string, string>} */
+const PEERS = {
+  original: 'the original',
+  flexible: 'rate-limiter-flexible',
+  'rlr-ioredis': 'rate-limit-redis on ioredis',
+  'rlr-node-redis': 'rate-limit-redis on node-redis',
+};
 
-/** @param {string} name */
-const isPeer = (name) => !isOurs(name) && name !== NO_LIMITER;
-
-module.exports = { CONTENDERS, NO_LIMITER, isOurs, isPeer };
+module.exports = { CONTENDERS, PEERS, STORAGES };

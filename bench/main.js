@@ -1,137 +1,143 @@
 'use strict';
 
-// npm run bench -- [--suite peers,cluster,delay,scaling,storage] [--load spread,...] [--rounds 21]
-//                  [--round-ms 400] [--write]
+// npm run bench -- [options]
+//
+//   --suite speed,size,stall  With --load, only speed by default.
+//   --load spread,...         See loads.js.
+//   --contenders compact,...  See contenders.js. "peers" is those that can win the load.
+//   --baseline DIR            Races another build of this package too.
+//   --rounds 11 --round-ms 400
+//   --window 30               In seconds, for the size suite, which runs for two of them.
+//   --entries 1000000         For the stall suite.
+//   --write                   Puts what was measured in the docs, and keeps the other figures.
 
-const fs = require('node:fs');
 const os = require('node:os');
 const path = require('node:path');
 const { parseArgs } = require('node:util');
 const prettier = require('prettier');
 const { redisVersion } = require('../__test__/support/servers/binary');
-const { startProxy } = require('../__test__/support/servers/proxy');
 const { startRedis } = require('../__test__/support/servers/server');
 const { startCluster } = require('../__test__/support/servers/topologies');
-const { drawChart } = require('./chart');
-const { CONTENDERS, NO_LIMITER, isOurs, isPeer } = require('./contenders');
-const { LOADS, SCALING } = require('./loads');
+const { CONTENDERS, PEERS } = require('./contenders');
+const { LOADS } = require('./loads');
+const { publish } = require('./publish');
 const { race } = require('./race');
-const { detail, scaling, summary } = require('./report');
-const { bytesPerKey, timeByLength } = require('./storage');
+const { detail, standingsOf } = require('./report');
+const { measureSizes } = require('./size');
+const { measureStalls } = require('./stall');
 
 /** @import { RedisServer } from '../__test__/support/servers/server' */
-/** @import { Arena, Race } from './race' */
+/** @import { Load } from './loads' */
 
-const DOCS = path.join(__dirname, '..', 'docs');
-const FIGURES = /(<!-- figures -->).*(<!-- \/figures -->)/s;
-const EVERYONE = Object.keys(CONTENDERS);
-/** Ours, and the peers that come first under some load. */
-const FINALISTS = ['ours', 'rate-limiter-flexible', 'rate-limit-redis on node-redis'];
+const PUBLISHED = ['sorted-set', 'compact', 'peers'];
+const MOST_STALL_REPEATS = 3;
 
 const { values: flags } = parseArgs({
   options: {
-    suite: { type: 'string', default: 'peers,cluster,delay,scaling,storage' },
-    load: { type: 'string', default: Object.keys(LOADS).join() },
-    rounds: { type: 'string', default: '21' },
+    suite: { type: 'string' },
+    load: { type: 'string' },
+    contenders: { type: 'string', default: PUBLISHED.join() },
+    baseline: { type: 'string' },
+    rounds: { type: 'string', default: '11' },
     'round-ms': { type: 'string', default: '400' },
+    window: { type: 'string', default: '30' },
+    entries: { type: 'string', default: '1000000' },
     write: { type: 'boolean', default: false },
   },
 });
-const effort = { rounds: Number(flags.rounds), roundMs: Number(flags['round-ms']) };
+
+/** @param {'rounds' | 'round-ms' | 'window' | 'entries'} flag */
+function count(flag) {
+  const value = Number(flags[flag]);
+  if (Number.isInteger(value) && value >= 1) return value;
+  throw new Error(`--${flag} takes a whole number from 1`);
+}
 
 /**
- * @template T
- * @param {Record<string, T>} choices
- * @param {string} names
+ * @param {string[]} choices
+ * @param {string} [names] All of them by default.
  */
-function pick(choices, names) {
+function pick(choices, names = choices.join()) {
   return names.split(',').map((name) => {
-    if (Object.hasOwn(choices, name.trim())) return choices[name.trim()];
-    throw new Error(`"${name}" is not one of ${Object.keys(choices).join(', ')}`);
+    if (choices.includes(name.trim())) return name.trim();
+    throw new Error(`"${name}" is not one of ${choices.join(', ')}`);
   });
 }
 
-/**
- * @param {string[]} names
- * @param {Arena} arena
- */
-async function raceAll(names, arena, loads = pick(LOADS, flags.load)) {
-  /** @type {Race[]} */
-  const races = [];
-  for (const load of loads) {
-    const finished = await race(load.http ? [...names, NO_LIMITER] : names, arena, load, effort);
-    const faulty = finished.standings.find(({ name, wrong }) => isOurs(name) && wrong > 0);
-    if (faulty) throw new Error(`Wrong decisions from ${faulty.name}:\n${detail(finished)}`);
-    races.push(finished);
-  }
-  return races;
+const suites = pick(['speed', 'size', 'stall'], flags.suite ?? (flags.load && 'speed'));
+const loads = pick(Object.keys(LOADS), flags.load);
+const choices = Object.keys(CONTENDERS).filter((name) => name !== 'baseline');
+const chosen = pick([...choices, 'peers'], flags.contenders);
+const baseline = flags.baseline && path.resolve(flags.baseline);
+const [rounds, roundMs] = [count('rounds'), count('round-ms')];
+const [windowSize, entries] = [count('window'), count('entries')];
+const conditions =
+  `Measured on ${os.availableParallelism()} cores of ${os.cpus()[0].model.trim()}, ${os.type()}, Node ` +
+  `${process.versions.node} and ${redisVersion()}: medians of ${rounds} rounds of ${roundMs} ms.`;
+
+/** @param {Load} load */
+function contendersFor(load) {
+  const names = new Set(chosen.flatMap((name) => (name === 'peers' ? load.peers : name)));
+  // It would change the others in a fleet's processes.
+  if (load.processes) names.delete('io-thread');
+  if (load.cluster || load.parts) names.delete('original');
+  const withBaseline = baseline && (!load.parts || require(baseline).combineLimiters);
+  return withBaseline ? ['baseline', ...names] : [...names];
 }
 
-/** @type {Record<string, (server: RedisServer) => Promise<string[]>>} */
-const SUITES = {
-  async peers(server) {
-    const races = await raceAll(EVERYONE, { url: server.url, servers: [server] });
-    if (flags.write) fs.writeFileSync(path.join(DOCS, 'performance.svg'), drawChart(races));
-    return ['### Against the peers', summary(races, true), ...races.map(detail)];
-  },
-  async cluster() {
-    const { primaries, stop } = await startCluster();
-    const races = await raceAll(FINALISTS, { url: primaries[0].url, servers: primaries }).finally(
-      stop,
-    );
-    return ['### On a cluster of three primaries', summary(races, false)];
-  },
-  async delay(server) {
-    const proxy = Object.assign(await startProxy(server), { delayMs: 1 });
-    const races = await raceAll(FINALISTS, { url: proxy.url, servers: [server] }).finally(() =>
-      proxy.stop(),
-    );
-    return ['### Over a link with 1 ms of delay', summary(races, false)];
-  },
-  async scaling(server) {
-    const races = await raceAll(
-      FINALISTS,
-      { url: server.url, servers: [server] },
-      Object.values(SCALING),
-    );
-    return ['### As the load grows', scaling(races)];
-  },
-  async storage(server) {
-    const sizes = await bytesPerKey(server, ['ours', ...EVERYONE.filter(isPeer)]);
-    return ['### Size and length of a log', sizes, await timeByLength(server)];
-  },
-};
+/** @param {string} text */
+const print = async (text) => console.log(await prettier.format(text, { parser: 'markdown' }));
 
-/** @param {string} figures */
-async function writePage(figures) {
-  const filepath = path.join(DOCS, 'performance.md');
-  const page = fs.readFileSync(filepath, 'utf8').replace(FIGURES, `$1\n\n${figures}\n\n$2`);
-  fs.writeFileSync(filepath, await prettier.format(page, { filepath }));
+/**
+ * @template T
+ * @param {(server: RedisServer) => Promise<T>} work
+ */
+async function withRedis(work) {
+  const server = await startRedis();
+  return work(server).finally(() => server.stop());
+}
+
+/** @param {Load} load */
+async function measureSpeed(load) {
+  const raceOn = (/** @type {RedisServer[]} */ servers) =>
+    race(contendersFor(load), load, { servers, rounds, roundMs, baseline });
+  const results = await (load.cluster
+    ? startCluster().then(({ primaries, stop }) => raceOn(primaries).finally(stop))
+    : withRedis((server) => raceOn([server])));
+  await print(detail(load, results));
+  const standings = standingsOf(load, results);
+  for (const [name, { wrong }] of Object.entries(standings))
+    if (wrong > 0 && !(name in PEERS)) throw new Error(`Wrong decisions from ${name}`);
+  return { standings };
+}
+
+/** @param {string} suite */
+async function measureLog(suite) {
+  const text = await withRedis((server) =>
+    suite === 'size'
+      ? measureSizes(server, windowSize)
+      : measureStalls(server, entries, Math.min(rounds, MOST_STALL_REPEATS)),
+  );
+  await print(text);
+  return { text };
 }
 
 async function main() {
-  if (!(effort.rounds >= 1 && effort.roundMs >= 1))
-    throw new Error('--rounds and --round-ms take a number from 1');
-  const suites = pick(SUITES, flags.suite);
-  const sections = [
-    `Measured on ${os.availableParallelism()} cores of ${os.cpus()[0].model.trim()}, ${os.type()}, Node ` +
-      `${process.versions.node} and ${redisVersion()}: medians of ${effort.rounds} rounds of ${effort.roundMs} ms.`,
-  ];
-  console.log(sections[0]);
-  const server = await startRedis();
-  try {
-    for (const suite of suites) {
-      console.error(`Running the ${suite.name} suite`);
-      const section = await prettier.format((await suite(server)).join('\n\n'), {
-        parser: 'markdown',
-      });
-      console.log(`\n${section}`);
-      sections.push(section);
+  if (flags.write && !PUBLISHED.every((name) => chosen.includes(name)))
+    throw new Error(`--write needs the contenders ${PUBLISHED.join()}`);
+  console.log(`${conditions}\n`);
+  for (const name of suites.flatMap((suite) => (suite === 'speed' ? loads : suite))) {
+    console.error(`${Math.round(process.uptime())} s: ${name}`);
+    try {
+      const measured = await (name in LOADS ? measureSpeed(LOADS[name]) : measureLog(name));
+      if (flags.write) await publish(name, { conditions, ...measured });
+    } catch (error) {
+      // One failure should not cost the rest of a long run.
+      console.error(`${name} failed:`, error);
+      process.exitCode = 1;
     }
-  } finally {
-    await server.stop();
   }
-  if (flags.write) await writePage(sections.join('\n\n'));
+  console.error(`${Math.round(process.uptime())} s: ${process.exitCode ? 'FAILED' : 'done'}`);
 }
 
 void main();

@@ -5,49 +5,21 @@
 const autocannon = require('autocannon');
 const { startChild } = require('../__test__/support/child');
 const { sleep } = require('../__test__/support/wait');
-const { isPeer } = require('./contenders');
-const { median, quantile } = require('./numbers');
+const { quantile, sum } = require('./numbers');
 
 /** @import { RedisServer } from '../__test__/support/servers/server' */
 /** @import { Load } from './loads' */
 
-/** @typedef {{ url: string, servers: RedisServer[] }} Arena */
-/** @typedef {{ rounds: number, roundMs: number }} Effort */
-/** @typedef {ReturnType<typeof startChild>} Worker */
+/** @typedef {{ servers: RedisServer[], rounds: number, roundMs: number, baseline?: string }} Plan */
+/** @typedef {{ name: string, workers: ReturnType<typeof startChild>[] }} Lane */
 
 /** For the compiler, in a new process. */
-const FIRST_WARM_UP_MS = 1000;
+const FIRST_WARM_UP_MS = 800;
 
-const startWorker = () => startChild(require.resolve('./worker'));
-
-/**
- * @param {Arena} arena
- * @param {string} section
- * @param {string[]} fields
- */
-async function sumInfo({ servers }, section, ...fields) {
-  const reports = await Promise.all(servers.map((server) => server.info(section)));
-  return reports
-    .flatMap((report) => fields.map((field) => Number(report[field])))
-    .reduce((a, b) => a + b);
-}
-
-/**
- * @param {Worker} worker
- * @param {string} name
- * @param {Arena} arena
- * @param {Load} load
- */
-async function openFresh(worker, name, { url, servers }, load) {
-  await Promise.all(servers.map((server) => server.admin.flushall()));
-  const setup = {
-    url,
-    isCluster: servers.length > 1,
-    windowSize: load.windowSize,
-    limit: load.limit,
-    prefix: 'rl',
-  };
-  await worker.call('open', name, setup, load);
+/** @param {RedisServer[]} servers */
+async function redisCpuUs(servers) {
+  const reports = await Promise.all(servers.map((server) => server.info('cpu')));
+  return 1e6 * sum(reports.map((cpu) => Number(cpu.used_cpu_sys) + Number(cpu.used_cpu_user)));
 }
 
 /**
@@ -84,88 +56,71 @@ async function driveHttp(port, connections, durationMs) {
 }
 
 /**
- * @param {Worker} worker
- * @param {string} name
- * @param {Arena} arena
+ * @param {Lane} lane
  * @param {Load} load
- * @param {number} roundMs
+ * @param {Plan} plan
  */
-async function runRound(worker, name, arena, load, roundMs) {
-  await openFresh(worker, name, arena, load);
-  const port = load.http && (await worker.call('listen'));
-  const drive = (/** @type {number} */ ms) =>
-    port ? driveHttp(port, load.inFlight, ms) : worker.call('drive', ms);
-  const usage = async () => ({
-    ...(await worker.call('usage')),
-    redisUs: 1e6 * (await sumInfo(arena, 'cpu', 'used_cpu_sys', 'used_cpu_user')),
-  });
-  const warmUp = await drive(load.warmUpMs);
+async function runRound({ name, workers }, load, { servers, roundMs, baseline }) {
+  /** @type {(...call: [string, ...unknown[]]) => Promise<any[]>} */
+  const callAll = (...call) => Promise.all(workers.map((worker) => worker.call(...call)));
+  await Promise.all(servers.map((server) => server.admin.flushall()));
+  const setup = { url: servers[0].url, isCluster: load.cluster, baseline };
+  // A fleet shares the keys, and each process starts at a different one.
+  const stride = Math.floor(load.keys / workers.length);
+  await Promise.all(
+    workers.map((worker, at) => worker.call('open', name, setup, load, at * stride)),
+  );
+  const port = load.http && (await workers[0].call('listen'));
+  const drive = async (/** @type {number} */ ms) =>
+    port ? [await driveHttp(port, load.inFlight, ms)] : callAll('drive', ms);
+  const usage = async () => [sum(await callAll('cpuUs')), await redisCpuUs(servers)];
+
+  const warmUps = await drive(load.warmUpMs);
   const before = await usage();
-  const { calls, wrong, seconds, latencies } = await drive(roundMs);
+  const runs = await drive(roundMs);
   const after = await usage();
-  await worker.call('close');
+  await callAll('close');
+
+  const calls = sum(runs.map((run) => run.calls));
+  const latencies = runs.flatMap((run) => [...run.latencies]);
   return {
-    rate: calls / seconds,
+    rate: sum(runs.map((run) => run.calls / run.seconds)),
     p50: quantile(latencies, 0.5),
     p99: quantile(latencies, 0.99),
-    nodeUs: (after.cpuUs - before.cpuUs) / calls,
-    redisUs: (after.redisUs - before.redisUs) / calls,
-    rss: after.rss,
-    redisBytes: await sumInfo(arena, 'memory', 'used_memory'),
-    wrong: (wrong + warmUp.wrong) / (calls + warmUp.calls),
+    nodeUs: (after[0] - before[0]) / calls,
+    redisUs: (after[1] - before[1]) / calls,
+    wrong: sum([...warmUps, ...runs].map((run) => run.wrong)),
   };
 }
 
 /** @typedef {Awaited<ReturnType<typeof runRound>>} Round */
 
 /**
- * @param {string} name
- * @param {Round[]} rounds
- */
-function summarise(name, rounds) {
-  const all = (/** @type {keyof Round} */ field) => rounds.map((round) => round[field]);
-  const fields = /** @type {(keyof Round)[]} */ (Object.keys(rounds[0]));
-  const medians = /** @type {Round} */ (
-    Object.fromEntries(fields.map((field) => [field, median(all(field))]))
-  );
-  const [slowest, fastest] = [Math.min(...all('rate')), Math.max(...all('rate'))];
-  return { ...medians, name, slowest, fastest, wrong: Math.max(...all('wrong')) };
-}
-
-/**
  * @param {string[]} names
- * @param {Arena} arena
  * @param {Load} load
- * @param {Effort} effort
+ * @param {Plan} plan
+ * @returns {Promise<Record<string, Round[]>>}
  */
-async function race(names, arena, load, { rounds, roundMs }) {
-  const lanes = names.map((name) => ({
-    name,
-    worker: startWorker(),
-    results: /** @type {Round[]} */ ([]),
-  }));
+async function race(names, load, plan) {
+  const start = () => startChild(require.resolve('./worker'));
+  // One fleet serves every contender, since a fleet for each would take gigabytes.
+  const fleet = load.processes ? Array.from({ length: load.processes }, start) : undefined;
+  const lanes = names.map((name) => ({ name, workers: fleet ?? [start()] }));
+  /** @type {Record<string, Round[]>} */
+  const rounds = Object.fromEntries(names.map((name) => [name, []]));
   try {
-    for (const { name, worker } of lanes) {
-      await runRound(worker, name, arena, { ...load, warmUpMs: FIRST_WARM_UP_MS }, 50);
-    }
-    for (let round = 0; round < rounds; round++) {
-      console.error(`  ${load.title}: round ${round + 1} of ${rounds}`);
-      // Each round starts with the next contender, so that none always follows the same one.
-      for (const index of lanes.keys()) {
-        const { name, worker, results } = lanes[(index + round) % lanes.length];
-        results.push(await runRound(worker, name, arena, load, roundMs));
-      }
+    for (const lane of lanes)
+      await runRound(lane, { ...load, warmUpMs: FIRST_WARM_UP_MS }, { ...plan, roundMs: 50 });
+    for (let round = 0; round < plan.rounds; round++) {
+      // There and back, so that a drift in the machine's speed favours no one.
+      for (const lane of round % 2 ? lanes.toReversed() : lanes)
+        rounds[lane.name].push(await runRound(lane, load, plan));
     }
   } finally {
-    await Promise.all(lanes.map(({ worker }) => worker.stop()));
+    const workers = fleet ?? lanes.flatMap((lane) => lane.workers);
+    await Promise.all(workers.map((worker) => worker.stop()));
   }
-  const standings = lanes.map(({ name, results }) => summarise(name, results));
-  const [fastestPeer] = standings
-    .filter(({ name }) => isPeer(name))
-    .sort((a, b) => b.rate - a.rate);
-  return { load, standings, fastestPeer, ours: standings[0] };
+  return rounds;
 }
 
-/** @typedef {Awaited<ReturnType<typeof race>>} Race */
-
-module.exports = { openFresh, race, startWorker };
+module.exports = { race };

@@ -1,80 +1,91 @@
 'use strict';
 
-// Races as Markdown tables.
+// Turns a race's rounds into standings, and those into text for the console.
 
-const { NO_LIMITER } = require('./contenders');
-const { figure, table } = require('./numbers');
+const { PEERS } = require('./contenders');
+const { figure, median, medianRange, sum, table } = require('./numbers');
 
-/** @import { Race } from './race' */
-
-const MIB = 2 ** 20;
-
-/** @param {Race} race */
-const ratioOf = ({ ours, fastestPeer }) => ours.rate / fastestPeer.rate;
+/** @import { Load } from './loads' */
+/** @import { Round } from './race' */
 
 /**
- * @param {Race[]} races
- * @param {boolean} withTargets
+ * How many times better `ours` did than `theirs`, in each round.
+ *
+ * @param {Load} load
+ * @param {Round[]} ours
+ * @param {Round[]} theirs
  */
-function summary(races, withTargets) {
-  const rows = races.map((race) => {
-    const { load, ours, fastestPeer } = race;
-    const target = `${load.target}${ratioOf(race) < Number(load.target) ? ', missed' : ''}`;
-    const row = [
-      load.title,
-      figure(ours.rate),
-      figure(fastestPeer.rate),
-      fastestPeer.name,
-      ratioOf(race).toFixed(2),
-    ];
-    return withTargets ? [...row, target] : row;
-  });
-  const head = ['Decisions a second', 'Ours', 'Fastest peer', 'Which', 'Ratio'];
-  return table(withTargets ? [...head, 'Target'] : head, rows);
-}
-
-/** @param {Race} race */
-function detail({ load, standings, ours }) {
-  const rows = standings.map(
-    ({ name, rate, slowest, fastest, p50, p99, nodeUs, redisUs, wrong }) => [
-      name,
-      figure(rate),
-      `${figure(slowest)} to ${figure(fastest)}`,
-      ...[p50, p99, nodeUs, redisUs].map((value) => value.toFixed(2)),
-      `${figure(100 * wrong)}%`,
-    ],
+const ratios = (load, ours, theirs) =>
+  ours.map((round, index) =>
+    load.processes ? theirs[index].redisUs / round.redisUs : round.rate / theirs[index].rate,
   );
-  const head = [
-    load.title,
-    'A second',
-    'Spread',
-    'p50 ms',
-    'p99 ms',
-    'Node µs',
-    'Redis µs',
-    'Wrong',
-  ];
-  const bare = standings.find(({ name }) => name === NO_LIMITER);
-  const share = bare
-    ? `\n\nOurs keeps ${Math.round((100 * ours.rate) / bare.rate)}% of the rate with no limiter.`
-    : '';
-  return table(head, rows) + share;
+
+/**
+ * @param {Load} load
+ * @param {Record<string, Round[]>} rounds
+ */
+function standingsOf(load, rounds) {
+  const peers = Object.keys(rounds).filter((name) => name in PEERS);
+  const entries = Object.entries(rounds).map(([name, own]) => {
+    const middle = (/** @type {keyof Round} */ field) => median(own.map((round) => round[field]));
+    const standing = {
+      rate: middle('rate'),
+      redisUs: middle('redisUs'),
+      nodeUs: middle('nodeUs'),
+      p50: middle('p50'),
+      p99: middle('p99'),
+      wrong: sum(own.map((round) => round.wrong)),
+      over: Object.fromEntries(
+        peers.map((peer) => [peer, median(ratios(load, own, rounds[peer]))]),
+      ),
+    };
+    return /** @type {const} */ ([name, standing]);
+  });
+  return Object.fromEntries(entries);
 }
 
-/** @param {Race[]} races */
-function scaling(races) {
-  const rows = races.map((race) => {
-    const { rate, nodeUs, redisUs, rss, redisBytes } = race.ours;
+/** @typedef {ReturnType<typeof standingsOf>} Standings */
+
+/**
+ * The ratio to whichever peer makes it lowest.
+ *
+ * @param {Standings[string]} standing
+ */
+function ratioToBest({ over }) {
+  const all = Object.values(over);
+  return all.length > 0 ? Math.min(...all).toFixed(2) : '';
+}
+
+/**
+ * @param {Load} load
+ * @param {Record<string, Round[]>} rounds
+ */
+function detail(load, rounds) {
+  const rows = Object.entries(standingsOf(load, rounds)).map(([name, standing]) => {
+    const { rate, p50, p99, nodeUs, redisUs, wrong } = standing;
     return [
-      race.load.title,
+      name,
+      ratioToBest(standing),
       figure(rate),
-      ...[ratioOf(race), nodeUs, redisUs, rss / MIB, redisBytes / MIB].map(figure),
+      medianRange(rounds[name].map((round) => round.rate))
+        .map(figure)
+        .join(' to '),
+      ...[p50, p99, nodeUs, redisUs].map((value) => value.toFixed(2)),
+      figure(wrong),
     ];
   });
-  return table(
-    ['Ours', 'A second', 'Ratio to peer', 'Node µs', 'Redis µs', 'Node MiB', 'Redis MiB'],
-    rows,
-  );
+  const head = ['To best peer', 'A second', 'Noise', 'p50 ms', 'p99 ms', 'Node µs', 'Redis µs'];
+  const pairs = ['baseline', 'io-thread']
+    .filter((other) => rounds[other] && rounds['sorted-set'])
+    .map((other) => {
+      const all = ratios(load, rounds['sorted-set'], rounds[other]);
+      const [low, high] = medianRange(all);
+      const verdict = high < 1 ? 'slower' : low > 1 ? 'faster' : 'within the noise';
+      const judged = `${low.toFixed(2)} to ${high.toFixed(2)} at 95% confidence: ${verdict}`;
+      const noise = all.length < 6 ? 'too few rounds to judge' : judged;
+      return `sorted-set over ${other}: ${median(all).toFixed(2)} (${noise})`;
+    });
+  return [table([load.title, ...head, 'Wrong'], rows), ...pairs].join('\n\n');
 }
 
-module.exports = { detail, ratioOf, scaling, summary };
+module.exports = { detail, ratioToBest, standingsOf };
