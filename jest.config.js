@@ -2,8 +2,8 @@
 
 module.exports = {
   roots: ['<rootDir>/__test__'],
-  // These need Python or the npm registry: `npm run test:ecosystem` runs them.
-  testPathIgnorePatterns: ['/ecosystem/'],
+  // These fetch what they need: `npm run test:ecosystem`, `test:runtimes` and `test:arm64` run them.
+  testPathIgnorePatterns: ['/ecosystem/', '/runtimes/'],
   testMatch: ['**/*.test.js'],
   transform: {},
   testTimeout: 60_000,
