@@ -30,7 +30,7 @@ function isFree(port) {
 /** Below the range for outgoing connections, with room for a cluster bus 10,000 higher. */
 async function freePort() {
   for (;;) {
-    const port = randomInt(10_000, 20_000);
+    const port = randomInt(10_100, 20_000);
     if ((await isFree(port)) && (await isFree(port + 10_000))) return port;
   }
 }
