@@ -11,6 +11,7 @@ export type ErrorCode =
   | 'ERR_RATE_LIMIT_CLOSED'
   | 'ERR_RATE_LIMIT_QUEUE_FULL'
   | 'ERR_RATE_LIMIT_STORE_FULL'
+  | 'ERR_RATE_LIMIT_RECEIPTS_FULL'
   | 'ERR_RATE_LIMIT_WRONG_TYPE'
   | 'ERR_RATE_LIMIT_BINARY_MISSING'
   | 'ERR_RATE_LIMIT_TIMEOUT'
@@ -77,6 +78,13 @@ export interface LimiterOptions {
   maxRequests?: Numeric | undefined;
   /** Up to 16 windows, in place of `windowSize` and `maxRequests`. All are charged, or none. */
   limits?: readonly Limit[] | undefined;
+  /** A lone limit's name in the IETF headers. Default `"default"`. */
+  name?: string | undefined;
+  /**
+   * What is written to Redis. `"compact"` takes at most 4 KB a window, and past 100 admissions may
+   * count a unit for 1% of a window too long. Default `"sorted-set"`.
+   */
+  storage?: 'sorted-set' | 'compact' | undefined;
   /** Starts every key. Give each policy its own. Default `"rate_limit:"`. */
   prefix?: string | undefined;
   /** Seconds for which a denial shuts the identifier out. Tries meanwhile don't extend it. */
@@ -119,6 +127,19 @@ export interface CallOptions {
   maxRequests?: MaxRequests | undefined;
 }
 
+export interface WaitOptions extends CallOptions {
+  /** An abort rejects with the signal's reason, and leaves nothing charged. */
+  signal?: Signal | null | undefined;
+  /** Resolves to a denial once the call can't pass within this time. Default: no limit. */
+  maxWaitMs?: Numeric | undefined;
+}
+
+/** An `AbortSignal`. */
+interface Signal {
+  readonly aborted: boolean;
+  addEventListener(type: 'abort', listener: any): void;
+}
+
 export interface Quota {
   /** Units left after this decision. Never below 0. */
   remaining: number;
@@ -140,12 +161,18 @@ export interface RateLimitResult extends Quota {
   degraded?: true;
   /** The cost is above the limit, so waiting won't help. */
   neverFits?: true;
+  /** Only from `peek`, during a block: its end, in epoch ms on Redis's clock. */
+  blockedUntil?: number;
 }
 
+/** An admission has a receipt: a string that any process can settle. */
+export type Reservation = RateLimitResult &
+  ({ allowed: true; receipt: string } | { allowed: false; receipt?: undefined });
+
 export interface RateLimiterStats {
-  /** `limit` calls that were allowed. */
+  /** `limit`, `reserve` and `acquire` calls that were allowed. */
   allowed: number;
-  /** `limit` calls that were denied. */
+  /** Such calls that were denied. */
   denied: number;
   /** Of those two, how many `fallback` decided. */
   degraded: number;
@@ -153,7 +180,7 @@ export interface RateLimiterStats {
   cached: number;
   /** Calls of any kind that the store failed and no fallback answered. */
   failed: number;
-  /** Calls now waiting for an answer. */
+  /** Calls now waiting for an answer, or for a slot. */
   pending: number;
   /** `"down"` while Redis, or any cluster node in use, is failing. */
   state: 'connecting' | 'ready' | 'down' | 'closed';
@@ -185,6 +212,23 @@ export class RateLimiter<Client extends RedisClient | undefined = RedisClient | 
    * must be the object that `limit` returned.
    */
   refund(result: RateLimitResult, amount?: Numeric): Promise<number>;
+  /** As `limit`, and an admission has a receipt for `settle`. */
+  reserve(identifier: Identifier, options?: CallOptions): Promise<Reservation>;
+  /**
+   * Sets an admission's real cost, from 0, in any process. More than was reserved is charged even
+   * past the limit. A receipt is settled once: a repeat changes nothing.
+   */
+  settle(receipt: string, cost: Numeric): Promise<void>;
+  /** Waits until the call is admitted, in order with this limiter's other waiters. */
+  acquire(identifier: Identifier, options?: WaitOptions): Promise<RateLimitResult>;
+  /** Shuts the identifier out on every instance. It never shortens a block. */
+  block(identifier: Identifier, seconds: Numeric): Promise<void>;
+  /** Ends a block, and keeps the history. */
+  unblock(identifier: Identifier): Promise<void>;
+  /** The wait from now to a denial's `resetTime`. 0 for an admission, `Infinity` for never. */
+  retryAfterMs(result: RateLimitResult): number;
+  /** Asks the store now, and rejects unless it can decide, whatever the `fallback`. */
+  ready(): Promise<void>;
   /** Forgets the identifier's history and block. */
   reset(identifier: Identifier): Promise<void>;
   /** Counters since creation, and the connection's state. */
@@ -200,9 +244,52 @@ export function createRateLimiter<Client extends RedisClient | undefined = undef
   options: RateLimiterOptions<Client>,
 ): RateLimiter<Client>;
 
+/** One value for every part, or values by part. */
+type ByPart<Name extends string, T> = T | { readonly [Part in Name]?: T | undefined };
+
+/** One identifier for every part, or one for each. */
+export type Identifiers<Name extends string> = Identifier | { readonly [Part in Name]: Identifier };
+
+export interface CombinedCallOptions<Name extends string = string> {
+  /** A part that isn't named costs 1. */
+  cost?: ByPart<Name, Numeric> | undefined;
+  maxRequests?: { readonly [Part in Name]?: MaxRequests | undefined } | undefined;
+}
+
+/** Results have `limits`, with an entry for each part: `user`, or `user.burst` for each of several. */
+export interface CombinedLimiter<Name extends string = string> {
+  /** Charges every part, or none. */
+  limit(
+    identifiers: Identifiers<Name>,
+    options?: CombinedCallOptions<Name>,
+  ): Promise<RateLimitResult>;
+  peek(
+    identifiers: Identifiers<Name>,
+    options?: CombinedCallOptions<Name>,
+  ): Promise<RateLimitResult>;
+  /** Resolves to the units given back by part. A part that `amount` doesn't name stays as it is. */
+  refund(result: RateLimitResult, amount?: ByPart<Name, Numeric>): Promise<Record<Name, number>>;
+  reserve(
+    identifiers: Identifiers<Name>,
+    options?: CombinedCallOptions<Name>,
+  ): Promise<Reservation>;
+  /** Closes the whole receipt. A part that `cost` doesn't name keeps what it reserved. */
+  settle(receipt: string, cost: ByPart<Name, Numeric>): Promise<void>;
+  acquire(
+    identifiers: Identifiers<Name>,
+    options?: CombinedCallOptions<Name> & Pick<WaitOptions, 'signal' | 'maxWaitMs'>,
+  ): Promise<RateLimitResult>;
+  retryAfterMs(result: RateLimitResult): number;
+}
+
+/** Up to 16 limiters that decide as one: atomically, where one script call can reach their keys. */
+export function combineLimiters<Name extends string>(
+  parts: Readonly<Record<Name, RateLimiter<any>>>,
+): CombinedLimiter<Name>;
+
 /** A `RateLimiter`, or anything that decides as one does. */
 export interface Limiter {
-  limit(identifier: any, options?: CallOptions): Awaitable<RateLimitResult>;
+  limit(identifier: any, options?: any): Awaitable<RateLimitResult>;
   /** Needed for `skipSuccessfulRequests` and `skipFailedRequests`. */
   refund?(result: RateLimitResult): unknown;
   /** Needed for `maxWaitMs`. */
@@ -342,5 +429,31 @@ export interface DecisionMessage {
 export type OutageMessage =
   | { limiter: RateLimiter; state: 'down'; error: RateLimitError }
   | { limiter: RateLimiter; state: 'ready' };
+
+/** Published on the `redis-sliding-window-limiter-rs:refund` diagnostics channel. */
+export interface RefundMessage {
+  limiter: RateLimiter;
+  identifier: string;
+  /** What `refund` resolved to. */
+  units: number;
+}
+
+/** Published on the `redis-sliding-window-limiter-rs:settlement` diagnostics channel. */
+export interface SettlementMessage {
+  limiter: RateLimiter;
+  key: string;
+  /** Unset for a part of a combination that keeps what it reserved. */
+  cost: number | undefined;
+  /** False for a repeat, or for an admission that has left every window. */
+  changed: boolean;
+}
+
+/** Published on the `redis-sliding-window-limiter-rs:failure` diagnostics channel. */
+export interface FailureMessage {
+  limiter: RateLimiter;
+  /** The key for `settle`, and empty for `ready`. */
+  identifier: string;
+  error: RateLimitError;
+}
 
 export {};

@@ -45,7 +45,10 @@ local function shapeOf(widths)
   local timeWidth = (widths - unitWidth) / 16
   if timeWidth >= 1 and timeWidth <= 6 and unitWidth >= 1 and unitWidth <= 7 then
     return {
-      record = '>I' .. sub('123456', timeWidth, timeWidth) .. 'I' .. sub('1234567', unitWidth, unitWidth),
+      record = '>I'
+        .. sub('123456', timeWidth, timeWidth)
+        .. 'I'
+        .. sub('1234567', unitWidth, unitWidth),
       size = timeWidth + unitWidth,
       timesBelow = 256 ^ timeWidth,
       totalsBelow = unitWidth == 7 and 2 ^ 53 or 256 ^ unitWidth,
@@ -64,7 +67,8 @@ local function splitNotes(notes, writer)
     after = after + RANGE_SIZE * ranges
     if at + 2 ^ life * 1000 > now then
       local lasts = life > noteLife
-      return own, lasts and sub(notes, after) .. sub(notes, position, after - 1) or sub(notes, position)
+      return own,
+        lasts and sub(notes, after) .. sub(notes, position, after - 1) or sub(notes, position)
     end
     position = after
   end
@@ -91,7 +95,8 @@ do
     end
   end
   for from = 1, distinct, 1000 do
-    local values = call('MGET', unpack(keys, from, distinct < from + 999 and distinct or from + 999))
+    local values =
+      call('MGET', unpack(keys, from, distinct < from + 999 and distinct or from + 999))
     for index = 1, #values do
       fetched[keys[from + index - 1]] = values[index]
     end
@@ -209,7 +214,8 @@ if ARGV[firstStep] == 'policy' then
     local writer, counter, note = noteFor(ARGV[position + 3], calls)
     local usedNext, partOf, writes, answers = {}, {}, {}, { reply[1] }
     for part = 1, parts do
-      local policy, cost = policies[ARGV[position + 3 + 2 * part] + 0], ARGV[position + 4 + 2 * part] + 0
+      local policy, cost =
+        policies[ARGV[position + 3 + 2 * part] + 0], ARGV[position + 4 + 2 * part] + 0
       if not policy then
         return false
       end
@@ -580,12 +586,14 @@ local function loadCompact()
   end
   function Log.lastToLeave(log, _, _, room)
     flush(log)
-    return (recordAt(
-      log,
-      firstRecord(log, 1, function(_, total)
-        return log.total - total <= room
-      end)
-    ))
+    return (
+      recordAt(
+        log,
+        firstRecord(log, 1, function(_, total)
+          return log.total - total <= room
+        end)
+      )
+    )
   end
   function Log.add(log, step, cost, calls)
     local at = max(now, log.newest)
@@ -598,7 +606,9 @@ local function loadCompact()
   end
   function Log.openReceipts(log, start)
     local position = 1
-    while position < #log.receipts and read(RECEIPT, log.receipts, position + RECEIPT_ID_SIZE) <= start do
+    while
+      position < #log.receipts and read(RECEIPT, log.receipts, position + RECEIPT_ID_SIZE) <= start
+    do
       position = position + RECEIPT_SIZE
     end
     return (#log.receipts - position + 1) / RECEIPT_SIZE
@@ -681,8 +691,18 @@ local function loadCompact()
       .. packNotes(log)
       .. pack(TRAILER, log.born, expiry, widths, log.count, log.unmerged, receipts, SIGNATURE)
     local size = #log.records + #rest
-    if log.untouched > 0 and expiry == log.expiry and size >= log.storedSize and size <= LONGEST_GROWN then
-      return call('SETRANGE', log.key, text(log.untouched), sub(log.records, log.untouched + 1) .. rest)
+    if
+      log.untouched > 0
+      and expiry == log.expiry
+      and size >= log.storedSize
+      and size <= LONGEST_GROWN
+    then
+      return call(
+        'SETRANGE',
+        log.key,
+        text(log.untouched),
+        sub(log.records, log.untouched + 1) .. rest
+      )
     elseif log.replaces then
       call('SET', log.key, '', 'NX', 'PX', '1')
       try('UNLINK', log.key)
@@ -697,10 +717,12 @@ local function loadCompact()
   local function convertNotes(log, admissions)
     local batches = {}
     for index = #admissions - 1, 1, -2 do
-      local writer, counter = string.match(admissions[index], '^r?(%d%d%d%d%d%d%d%d%d%d%d%d%d)(%d%d%d%d%d%d)$')
+      local writer, counter =
+        string.match(admissions[index], '^r?(%d%d%d%d%d%d%d%d%d%d%d%d%d)(%d%d%d%d%d%d)$')
       if writer then
         local batch = batches[writer] or { at = admissions[index + 1] }
-        batches[writer], batch[#batch + 1] = batch, batch.at == admissions[index + 1] and counter + 0 or nil
+        batches[writer], batch[#batch + 1] =
+          batch, batch.at == admissions[index + 1] and counter + 0 or nil
       end
     end
     for writer, batch in pairs(batches) do
@@ -1213,7 +1235,8 @@ local function change(log, keepUntil)
     log = compact().convert(log)
     logs[log.key], conversionsLeft = log, conversionsLeft - (log.count > 16 and 1 or 1 / 16)
   end
-  log.changed, log.keepUntil = true, keepUntil and max(keepUntil, log.keepUntil or 0) or log.keepUntil
+  log.changed, log.keepUntil =
+    true, keepUntil and max(keepUntil, log.keepUntil or 0) or log.keepUntil
   return log
 end
 local function remember(log, step, calls, at)
@@ -1417,7 +1440,8 @@ local function runDecision(key, name, position)
     if name == 'peek' then
       return { peek(part) }
     end
-    step, calls = newStep(name, ARGV[position + windowCount + 3]), ARGV[position + windowCount + 2] + 0
+    step, calls =
+      newStep(name, ARGV[position + windowCount + 3]), ARGV[position + windowCount + 2] + 0
   else
     step = newStep('take', name)
   end
@@ -1471,7 +1495,8 @@ end
 local function runAll(done, position)
   local step, parts = newStep(ARGV[position + 1], ARGV[position + 3]), {}
   for index = 1, ARGV[position + 4] + 0 do
-    local policy, cost = policies[ARGV[position + 3 + 2 * index] + 0], ARGV[position + 4 + 2 * index]
+    local policy, cost =
+      policies[ARGV[position + 3 + 2 * index] + 0], ARGV[position + 4 + 2 * index]
     parts[index] = { policy = policy, cost = cost + 0, limits = policy.limits }
   end
   for offset = 0, ARGV[position + 2] - 1 do

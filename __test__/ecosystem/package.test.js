@@ -13,7 +13,7 @@ const { FIVE_THEN_TWO, ROOT, run, startServer, statusesOf } = require('../suppor
 const { atOurVersion, useProjects } = require('../support/projects');
 
 const EXPORTS =
-  'RateLimiter,bearerOrIpKey,createExpressMiddleware,createFastifyHook,createHonoMiddleware,createKoaMiddleware,createRateLimiter,ipKey,withRateLimit';
+  'RateLimiter,bearerOrIpKey,combineLimiters,createExpressMiddleware,createFastifyHook,createHonoMiddleware,createKoaMiddleware,createRateLimiter,ipKey,withRateLimit';
 
 const { started } = useCleanup();
 const { newProject, pack, scratch } = useProjects();

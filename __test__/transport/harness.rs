@@ -11,11 +11,11 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use redis::{Cmd, Connection, FromRedisValue, InfoDict, Value};
+use redis_sliding_window_limiter_rs::runtime::executor::{Executor, Spawner};
 use redis_sliding_window_limiter_rs::store::redis::transport::Transport;
 use redis_sliding_window_limiter_rs::store::redis::transport::failure::Failure;
 use redis_sliding_window_limiter_rs::store::redis::transport::network::Network;
 use redis_sliding_window_limiter_rs::store::redis::transport::network::url::Target;
-use redis_sliding_window_limiter_rs::tasks::{Spawner, Tasks};
 use tokio::time::{sleep, timeout};
 
 pub struct Server {
@@ -35,13 +35,13 @@ impl Wake for Unpark {
 
 /// Runs `test` on the product's executor, which outlives the networks that it opens.
 pub fn with_server(test: impl AsyncFnOnce(Server) + 'static) {
-    let mut tasks = Tasks::new(Arc::new(Unpark(thread::current())).into()).unwrap();
-    let server = Server::start(tasks.spawner());
+    let executor = Executor::new(Arc::new(Unpark(thread::current())).into()).unwrap();
+    let server = Server::start(executor.connection_spawner());
     let test = async { timeout(Duration::from_secs(60), test(server)).await.expect("it hangs") };
     let (test, mut outcome) = test.remote_handle();
-    tasks.spawner().spawn(test);
+    executor.connection_spawner().spawn(test);
     loop {
-        tasks.run();
+        executor.next_woken();
         match (&mut outcome).now_or_never() {
             Some(()) => return,
             None => thread::park(),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::future::join;
 use redis::Value;
-use redis_sliding_window_limiter_rs::error::Code;
+use redis_sliding_window_limiter_rs::model::error::Code;
 use redis_sliding_window_limiter_rs::store::redis::transport::Transport;
 use redis_sliding_window_limiter_rs::store::redis::transport::relay::Relay;
 use tokio::time::{sleep, timeout};

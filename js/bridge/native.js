@@ -13,6 +13,7 @@ function load() {
         '- Install it again on this platform, without --omit=optional or --ignore-scripts. ' +
         'An install from git needs Rust (https://rustup.rs).\n' +
         "- Don't copy node_modules, or a tarball, from another platform or C library.\n" +
+        '- On Deno, pass --allow-env --allow-ffi --allow-read.\n' +
         '- In a bundler, keep the package external (serverExternalPackages in Next.js).',
       cause,
     );

@@ -21,6 +21,7 @@ const parts = new WeakMap();
 
 /** @implements {api.RateLimiter} */
 class RateLimiter {
+  /** @type {Part} */
   #part;
   /** @type {Promise<void> | undefined} */
   #closing;

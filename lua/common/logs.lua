@@ -51,7 +51,8 @@ local function change(log, keepUntil)
     log = compact().convert(log)
     logs[log.key], conversionsLeft = log, conversionsLeft - (log.count > 16 and 1 or 1 / 16)
   end
-  log.changed, log.keepUntil = true, keepUntil and max(keepUntil, log.keepUntil or 0) or log.keepUntil
+  log.changed, log.keepUntil =
+    true, keepUntil and max(keepUntil, log.keepUntil or 0) or log.keepUntil
   return log
 end
 

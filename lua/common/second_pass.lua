@@ -41,7 +41,8 @@ local function runDecision(key, name, position)
     if name == 'peek' then
       return { peek(part) }
     end
-    step, calls = newStep(name, ARGV[position + windowCount + 3]), ARGV[position + windowCount + 2] + 0
+    step, calls =
+      newStep(name, ARGV[position + windowCount + 3]), ARGV[position + windowCount + 2] + 0
   else
     step = newStep('take', name)
   end
@@ -102,7 +103,8 @@ end
 local function runAll(done, position)
   local step, parts = newStep(ARGV[position + 1], ARGV[position + 3]), {}
   for index = 1, ARGV[position + 4] + 0 do
-    local policy, cost = policies[ARGV[position + 3 + 2 * index] + 0], ARGV[position + 4 + 2 * index]
+    local policy, cost =
+      policies[ARGV[position + 3 + 2 * index] + 0], ARGV[position + 4 + 2 * index]
     parts[index] = { policy = policy, cost = cost + 0, limits = policy.limits }
   end
   for offset = 0, ARGV[position + 2] - 1 do

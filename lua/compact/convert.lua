@@ -4,10 +4,12 @@
 local function convertNotes(log, admissions)
   local batches = {}
   for index = #admissions - 1, 1, -2 do
-    local writer, counter = string.match(admissions[index], '^r?(%d%d%d%d%d%d%d%d%d%d%d%d%d)(%d%d%d%d%d%d)$')
+    local writer, counter =
+      string.match(admissions[index], '^r?(%d%d%d%d%d%d%d%d%d%d%d%d%d)(%d%d%d%d%d%d)$')
     if writer then
       local batch = batches[writer] or { at = admissions[index + 1] }
-      batches[writer], batch[#batch + 1] = batch, batch.at == admissions[index + 1] and counter + 0 or nil
+      batches[writer], batch[#batch + 1] =
+        batch, batch.at == admissions[index + 1] and counter + 0 or nil
     end
   end
   for writer, batch in pairs(batches) do

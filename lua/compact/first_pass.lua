@@ -22,7 +22,8 @@ do
     end
   end
   for from = 1, distinct, 1000 do
-    local values = call('MGET', unpack(keys, from, distinct < from + 999 and distinct or from + 999))
+    local values =
+      call('MGET', unpack(keys, from, distinct < from + 999 and distinct or from + 999))
     for index = 1, #values do
       fetched[keys[from + index - 1]] = values[index]
     end

@@ -21,7 +21,8 @@ local function takeAll()
   local writer, counter, note = noteFor(ARGV[position + 3], calls)
   local usedNext, partOf, writes, answers = {}, {}, {}, { reply[1] }
   for part = 1, parts do
-    local policy, cost = policies[ARGV[position + 3 + 2 * part] + 0], ARGV[position + 4 + 2 * part] + 0
+    local policy, cost =
+      policies[ARGV[position + 3 + 2 * part] + 0], ARGV[position + 4 + 2 * part] + 0
     if not policy then
       return false
     end

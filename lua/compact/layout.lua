@@ -33,7 +33,10 @@ local function shapeOf(widths)
   local timeWidth = (widths - unitWidth) / 16
   if timeWidth >= 1 and timeWidth <= 6 and unitWidth >= 1 and unitWidth <= 7 then
     return {
-      record = '>I' .. sub('123456', timeWidth, timeWidth) .. 'I' .. sub('1234567', unitWidth, unitWidth),
+      record = '>I'
+        .. sub('123456', timeWidth, timeWidth)
+        .. 'I'
+        .. sub('1234567', unitWidth, unitWidth),
       size = timeWidth + unitWidth,
       timesBelow = 256 ^ timeWidth,
       totalsBelow = unitWidth == 7 and 2 ^ 53 or 256 ^ unitWidth,
@@ -55,7 +58,8 @@ local function splitNotes(notes, writer)
     if at + 2 ^ life * 1000 > now then
       -- A lasting note goes to the back, or it would keep those behind it.
       local lasts = life > noteLife
-      return own, lasts and sub(notes, after) .. sub(notes, position, after - 1) or sub(notes, position)
+      return own,
+        lasts and sub(notes, after) .. sub(notes, position, after - 1) or sub(notes, position)
     end
     position = after
   end

@@ -97,12 +97,14 @@ end
 
 function Log.lastToLeave(log, _, _, room)
   flush(log)
-  return (recordAt(
-    log,
-    firstRecord(log, 1, function(_, total)
-      return log.total - total <= room
-    end)
-  ))
+  return (
+    recordAt(
+      log,
+      firstRecord(log, 1, function(_, total)
+        return log.total - total <= room
+      end)
+    )
+  )
 end
 
 function Log.add(log, step, cost, calls)
@@ -117,7 +119,9 @@ end
 
 function Log.openReceipts(log, start)
   local position = 1
-  while position < #log.receipts and read(RECEIPT, log.receipts, position + RECEIPT_ID_SIZE) <= start do
+  while
+    position < #log.receipts and read(RECEIPT, log.receipts, position + RECEIPT_ID_SIZE) <= start
+  do
     position = position + RECEIPT_SIZE
   end
   return (#log.receipts - position + 1) / RECEIPT_SIZE
@@ -214,8 +218,18 @@ function Log.save(log)
     .. pack(TRAILER, log.born, expiry, widths, log.count, log.unmerged, receipts, SIGNATURE)
 
   local size = #log.records + #rest
-  if log.untouched > 0 and expiry == log.expiry and size >= log.storedSize and size <= LONGEST_GROWN then
-    return call('SETRANGE', log.key, text(log.untouched), sub(log.records, log.untouched + 1) .. rest)
+  if
+    log.untouched > 0
+    and expiry == log.expiry
+    and size >= log.storedSize
+    and size <= LONGEST_GROWN
+  then
+    return call(
+      'SETRANGE',
+      log.key,
+      text(log.untouched),
+      sub(log.records, log.untouched + 1) .. rest
+    )
   elseif log.replaces then
     -- The history goes only once it is sure that SET will pass.
     call('SET', log.key, '', 'NX', 'PX', '1')
