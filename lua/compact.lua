@@ -15,301 +15,620 @@ end
 if deadline > 0 and now >= deadline then
   return reply
 end
-local function lengthOf(name)
-  return (name == 'take' or name == 'share') and 4 + windowCount
-    or name == 'peek' and 2 + windowCount
-    or (name == 'reset' or name == 'clear' or name == 'probe') and 1
-    or name == 'unblock' and 2
-    or name == 'refund' and 3
-    or (name == 'settle' or name == 'block') and 4
-    or name == 'giveback' and 9
-end
+local MOST_REMOVALS = 1000
+local removalsLeft, stepLengths = MOST_REMOVALS, nil
 local pack, read = struct.pack, struct.unpack
-local TRAILER, TRAILER_SIZE, SIGNATURE = '>I7I5BI2BI2I4', 22, 0xff524c02
-local NOTE, NOTE_SIZE, RANGE_SIZE = '>I6I3I3I6BI2', 21, 6
-local EXACT_RECORDS, RECORDS_BETWEEN_MERGES = 100, 48
+local TRAILER, TRAILER_SIZE, SIGNATURE = 'I7I4I2BBI2I5', 22, 0xff524c02
+local NOTE, NOTE_SIZE, RANGE_SIZE = '>I6I3I3I4BI2', 19, 6
+local EXACT_RECORDS, RECORDS_BETWEEN_MERGES, MOST_EXPIRED_RECORDS = 100, 64, 32
 local LONGEST_GROWN = 1700
-local noteLife, REFUND_NOTE_LIFE = 3, 10
-while 2 ^ noteLife * 1000 < deadline - now + 5000 do
+local EXPIRY_SLACK = 32
+local noteLife = 3
+while deadline > 0 and 2 ^ noteLife * 1000 < deadline - now + 5000 do
   noteLife = noteLife + 1
 end
-local function widthOf(number)
-  local width = 1
-  while width < 7 and number >= 256 ^ width do
-    width = width + 1
-  end
-  return width
-end
-local function shapeOf(widths)
-  local unitWidth = widths % 16
-  local timeWidth = (widths - unitWidth) / 16
-  if timeWidth >= 1 and timeWidth <= 6 and unitWidth >= 1 and unitWidth <= 7 then
-    return {
-      record = '>I'
-        .. sub('123456', timeWidth, timeWidth)
-        .. 'I'
-        .. sub('1234567', unitWidth, unitWidth),
-      size = timeWidth + unitWidth,
-      timesBelow = 256 ^ timeWidth,
-      totalsBelow = unitWidth == 7 and 2 ^ 53 or 256 ^ unitWidth,
-    }
-  end
-end
-local function splitNotes(notes, writer)
-  local own, position = nil, string.find(notes, pack('>I6', writer), 1, true)
-  if position and position + NOTE_SIZE <= #notes + 1 then
-    local after = position + NOTE_SIZE + RANGE_SIZE * read('>I2', notes, position + NOTE_SIZE - 2)
-    own, notes = sub(notes, position, after - 1), sub(notes, 1, position - 1) .. sub(notes, after)
-  end
-  position = 1
-  while position + NOTE_SIZE <= #notes + 1 do
-    local _, _, _, at, life, ranges, after = read(NOTE, notes, position)
-    after = after + RANGE_SIZE * ranges
-    if at + 2 ^ life * 1000 > now then
-      local lasts = life > noteLife
-      return own,
-        lasts and sub(notes, after) .. sub(notes, position, after - 1) or sub(notes, position)
-    end
-    position = after
-  end
-  return own, ''
-end
-local fetched, repeated, finished = {}, nil, true
+local finished = true
 do
-  local keys, distinct = KEYS, 0
-  for index = 1, #KEYS do
-    local key = KEYS[index]
-    if fetched[key] == nil then
-      fetched[key], distinct = false, distinct + 1
-      if repeated then
-        keys[distinct] = key
-      end
-    else
-      if not repeated then
-        repeated, keys = {}, {}
-        for earlier = 1, distinct do
-          keys[earlier] = KEYS[earlier]
-        end
-      end
-      repeated[key] = (repeated[key] or 1) + 1
-    end
-  end
-  for from = 1, distinct, 1000 do
-    local values =
-      call('MGET', unpack(keys, from, distinct < from + 999 and distinct or from + 999))
-    for index = 1, #values do
-      fetched[keys[from + index - 1]] = values[index]
-    end
-  end
-end
-local function noteFor(member, calls)
-  local writer, counter = tonumber(sub(member, 1, 13)), tonumber(sub(member, 14))
-  if #member == 19 and writer and counter then
-    return writer, counter, pack(NOTE, writer, counter, counter + calls - 1, now, noteLife, 0)
-  end
-end
-local shapes, offsets, lastExpiry, lastExpiryText = {}, {}, nil, nil
-local function append(value, length, limit, units, writer, counter, note)
-  local size, born, expiry, widths, count, unmerged, receipts, signature
-  if not note then
-    return
-  elseif value then
-    size = #value
-    if size < TRAILER_SIZE then
-      return
-    end
-    born, expiry, widths, count, unmerged, receipts, signature =
-      read(TRAILER, value, size - TRAILER_SIZE + 1)
-    if signature ~= SIGNATURE or receipts > 0 or count == 0 then
-      return
-    end
-  else
-    born, expiry, widths, count, unmerged = nowMicros, 0, 48 + widthOf(200 * units), 0, 0
-  end
-  local shape = shapes[widths]
-  if not shape then
-    shape = shapeOf(widths)
-    if not shape then
-      return
-    end
-    shape.withNote = shape.record .. 'I6I3I3'
-    shape.tail = shape.record .. 'c0' .. sub(TRAILER, 2)
-    shapes[widths] = shape
-  end
-  local at, recordsEnd = now - (born - born % 1000) / 1000, count * shape.size
-  local total, expired, expiredTotal, notes = 0, 0, 0, note
-  if value then
-    local notesSize = size - TRAILER_SIZE - recordsEnd
-    if notesSize < 0 then
-      return
-    end
-    local newest, lastWriter, _, lastCounter
-    newest, total, lastWriter, _, lastCounter =
-      read(shape.withNote, value, recordsEnd - shape.size + 1)
-    if newest > at or at >= shape.timesBelow then
-      return
-    elseif lastWriter ~= writer or notesSize ~= NOTE_SIZE then
-      local own, others = splitNotes(sub(value, recordsEnd + 1, size - TRAILER_SIZE), writer)
-      lastCounter, notes = own and read('>I3', own, 10) or -1, others .. note
-    end
-    if lastCounter >= counter then
-      return -- the step was sent before
-    end
-    local position = 1
-    while at >= length and expired < count do
-      local recordAt, recordTotal
-      recordAt, recordTotal, position = read(shape.record, value, position)
-      if recordAt > at - length then
-        break
-      end
-      expired, expiredTotal = expired + 1, recordTotal
-    end
-  end
-  local used = total - expiredTotal
-  if used + units > limit or total + units >= shape.totalsBelow then
-    return
-  elseif unmerged < RECORDS_BETWEEN_MERGES then
-    unmerged = unmerged + 1
-  elseif count - expired >= EXACT_RECORDS + RECORDS_BETWEEN_MERGES then
-    return
-  end
-  local dropped, renews = expired > 1 and expired - 1 or 0, expiry * 1000 < now + length
-  if renews then
-    expiry = math.ceil((now + length) / 1000)
-  end
-  count = count + 1 - dropped
-  local bytes =
-    pack(shape.tail, at, total + units, notes, born, expiry, widths, count, unmerged, 0, SIGNATURE)
-  if not renews and dropped == 0 and size <= LONGEST_GROWN and recordsEnd + #bytes >= size then
-    offsets[recordsEnd] = offsets[recordsEnd] or format('%d', recordsEnd)
-    return used, bytes, offsets[recordsEnd]
-  elseif dropped > 0 then
-    local kept = sub(value, expired * shape.size + 1, recordsEnd)
-    bytes = pack(shape.record, 0, expiredTotal) .. kept .. bytes
-  elseif value then
-    bytes = sub(value, 1, recordsEnd) .. bytes
-  end
-  if expiry ~= lastExpiry then
-    lastExpiry, lastExpiryText = expiry, format('%d000', expiry)
-  end
-  return used, bytes, nil, lastExpiryText
-end
-if ARGV[firstStep] == 'policy' then
-  local function takeAll()
+  local key, length, limit, units, writer, counter, note
+  local used, bytes, offset, expiryText, isNew
+  local offsets, lastExpiry, lastExpiryText = {}
+  local shapeKind, record, recordSize, timesBelow, totalsBelow =
+    SIGNATURE + 49 * 2 ^ 32, '>I3I1', 4, 2 ^ 24, 256
+  local quickRead, quickWrite, tailSize = '>I3BI6I6I7I3BI7I6II5', '>I3Bc0I3BI7I6II5', 49
+  local reach = KEYS[2] and '-55' or '-400'
+  if ARGV[firstStep] == 'policy' then
     local position, policies = firstStep, {}
-    while ARGV[position] == 'policy' do
-      local isSimple = ARGV[position + 1] == STORAGE and ARGV[position + 4] == '1'
-      if not isSimple or ARGV[position + 2] ~= ARGV[position + 5] then
-        return false
+    while ARGV[position] == 'policy' and ARGV[position + 1] == STORAGE and ARGV[position + 4] == '1' do
+      policies[#policies + 1], position =
+        ARGV[position + 2] == ARGV[position + 5] and position, position + 7
+    end
+    finished = ARGV[position] == 'all'
+      and ARGV[position + 1] == 'take'
+      and ARGV[position + 2] * ARGV[position + 4] == #KEYS
+    if finished then
+      local calls, member, parts = ARGV[position + 2] + 0, ARGV[position + 3], ARGV[position + 4] + 0
+      local answers, writes, written, earlierParts = {}, {}, 0, {}
+      writer, counter, note = tonumber(sub(member, 1, 13)), tonumber(sub(member, 14)), nil
+      if #member == 19 and writer and writer >= 2e12 and counter then
+        note = pack(NOTE, writer, counter, counter + calls - 1, now % 2 ^ 32, noteLife, 0)
       end
-      policies[#policies + 1], position = position, position + 7
-    end
-    if ARGV[position] ~= 'all' or ARGV[position + 1] ~= 'take' then
-      return false
-    end
-    local calls, parts = ARGV[position + 2] + 0, ARGV[position + 4] + 0
-    if calls * parts ~= #KEYS then
-      return false
-    end
-    local writer, counter, note = noteFor(ARGV[position + 3], calls)
-    local usedNext, partOf, writes, answers = {}, {}, {}, { reply[1] }
-    for part = 1, parts do
-      local policy, cost =
-        policies[ARGV[position + 3 + 2 * part] + 0], ARGV[position + 4 + 2 * part] + 0
-      if not policy then
-        return false
+      for index = 1, #KEYS + 1 do
+        answers[index] = reply[1]
       end
-      local length, limit = ARGV[policy + 5] + 0, ARGV[policy + 6] + 0
-      for index = part, #KEYS, parts do
-        local key = KEYS[index]
-        local used = usedNext[key]
-        if not used then
-          local value, units = fetched[key], cost * (repeated and repeated[key] or 1)
-          local bytes, offset, expiry
-          used, bytes, offset, expiry = append(value, length, limit, units, writer, counter, note)
-          if not used or not value and try('ZCARD', key) ~= 0 then
-            return false
-          end
-          local last = #writes
-          writes[last + 1], writes[last + 2] = key, bytes
-          writes[last + 3], writes[last + 4], partOf[key] = offset or false, expiry or false, part
-        elseif partOf[key] ~= part then
-          return false
+      for part = 1, parts do
+        local policy, cost =
+          policies[ARGV[position + 3 + 2 * part] + 0], ARGV[position + 4 + 2 * part] + 0
+        finished = finished and note and policy
+        if not finished then
+          break
         end
-        answers[index + 1], usedNext[key] = used, used + cost
+        length, limit = ARGV[policy + 5] + 0, ARGV[policy + 6] + 0
+        local unitsOf = {}
+        for index = part, #KEYS, parts do
+          local before = unitsOf[KEYS[index]] or 0
+          unitsOf[KEYS[index]], answers[index + 1] = before + cost, before
+        end
+        for each, amount in pairs(unitsOf) do
+          key, units = each, amount
+          used, offset, expiryText = nil, nil, nil
+          repeat
+            local piece = try('GETRANGE', key, reach, '-1')
+            local size = #piece
+            if size >= tailSize then
+              local newest, total, lastWriter, counters, _, oldest, expiredTotal, born, expiryAndCount, tallies, kind =
+                read(quickRead, piece, size - tailSize + 1)
+              local at, count = now - (born - born % 1000) / 1000, expiryAndCount % 65536
+              if
+                kind == shapeKind
+                and lastWriter == writer
+                and tallies % 65536 == NOTE_SIZE
+                and counters % 2 ^ 24 < counter
+                and newest < at
+                and oldest > at - length
+                and (expiryAndCount - count) * (1000 / 65536) >= at + length
+                and total - expiredTotal + units <= limit
+                and total + units < totalsBelow
+                and at < timesBelow
+                and tallies % 2 ^ 24 < RECORDS_BETWEEN_MERGES * 65536
+                and count * recordSize < LONGEST_GROWN - tailSize
+              then
+                offset = offsets[count * recordSize]
+                if not offset then
+                  offset = format('%d', count * recordSize)
+                  offsets[count * recordSize] = offset
+                end
+                used, isNew = total - expiredTotal, false
+                bytes = pack(
+                  quickWrite,
+                  at,
+                  total + units,
+                  note,
+                  oldest,
+                  expiredTotal,
+                  born,
+                  expiryAndCount + 1,
+                  tallies + 65536,
+                  kind
+                )
+                break
+              end
+            end
+            local newest, total, lastWriter, first, last, _, oldest, expiredTotal
+            local born, expiry, count, expired, unmerged, notesSize, kind
+            if piece == '' then
+              kind = SIGNATURE
+                + (
+                    48 + (units < 2 and 1 or units < 300 and 2 or units < 8e4 and 3 or units < 2e7 and 4 or 7)
+                  )
+                  * 2 ^ 32
+            elseif size >= TRAILER_SIZE then
+              kind = read('>I5', piece, size - 4)
+            else
+              break
+            end
+            if kind ~= shapeKind then
+              record = nil
+              if kind % 2 ^ 32 == SIGNATURE and kind >= 49 * 2 ^ 32 and kind < 104 * 2 ^ 32 then
+                local unitWidth = (kind - SIGNATURE) / 2 ^ 32 % 16
+                local timeWidth = ((kind - SIGNATURE) / 2 ^ 32 - unitWidth) / 16
+                if unitWidth >= 1 and unitWidth <= 7 then
+                  record = '>'
+                    .. sub('I1I2I3I4I5I6', 2 * timeWidth - 1, 2 * timeWidth)
+                    .. sub('I1I2I3I4I5I6I7', 2 * unitWidth - 1, 2 * unitWidth)
+                  recordSize, timesBelow = timeWidth + unitWidth, 256 ^ timeWidth
+                  totalsBelow = unitWidth == 7 and 2 ^ 53 or 256 ^ unitWidth
+                end
+              end
+              shapeKind, tailSize = record and kind or 0, 2 * recordSize + NOTE_SIZE + TRAILER_SIZE
+              if not record then
+                break
+              end
+              quickRead = record .. 'I6I6I7' .. record .. 'I7I6II5'
+              quickWrite = record .. 'c0' .. record .. 'I7I6II5'
+            end
+            if not record or size > 0 and size < tailSize then
+              break
+            elseif size == 0 then
+              newest, total, lastWriter, last, oldest, expiredTotal = 0, 0, writer, -1, 0, 0
+              born, expiry, count, expired, unmerged, notesSize = nowMicros, 0, 0, 0, 0, NOTE_SIZE
+            else
+              newest, total, lastWriter, first, _, oldest, expiredTotal, born, expiry, notesSize =
+                read(quickRead, piece, size - tailSize + 1)
+              first, last = (first - first % 2 ^ 24) / 2 ^ 24, first % 2 ^ 24
+              expiry, count = (expiry - expiry % 65536) / 65536, expiry % 65536
+              expired, unmerged =
+                (notesSize - notesSize % 2 ^ 24) / 2 ^ 24, (notesSize % 2 ^ 24 - notesSize % 65536) / 65536
+              notesSize = notesSize % 65536
+            end
+            local origin = (born - born % 1000) / 1000
+            local at, recordsSize, notes = now - origin, count * recordSize, note
+            local wholeSize = recordsSize + notesSize + recordSize + TRAILER_SIZE
+            local hasOthers = lastWriter ~= writer or notesSize ~= NOTE_SIZE
+            if size > 0 and (count == 0 or size > wholeSize or notesSize > LONGEST_GROWN) then
+              break
+            elseif
+              size > 0
+              and size < wholeSize
+              and (
+                wholeSize > LONGEST_GROWN
+                or oldest <= at - length
+                or size < tailSize + notesSize - NOTE_SIZE
+              )
+            then
+              piece, size = call('GET', key), wholeSize
+              if #piece ~= size then
+                break
+              end
+              reach = size <= 400 and '-400' or reach
+            end
+            local recordsEnd = size - wholeSize + recordsSize
+            if hasOthers then
+              newest, total = read(record, piece, recordsEnd - recordSize + 1)
+              notes, last = sub(piece, recordsEnd + 1, recordsEnd + notesSize), -1
+              local own = string.find(notes, sub(note, 1, 6), 1, true)
+              if notesSize > 0 then
+                if (own or 1) + NOTE_SIZE > notesSize + 1 then
+                  break
+                end
+                local _, ownFirst, ownLast, madeAt, life, ranges = read(NOTE, notes, own or 1)
+                local isOver = (now - madeAt) % 2 ^ 32 >= 2 ^ life * 1000 and (now - madeAt) % 2 ^ 32 < 2 ^ 31
+                if ranges > 0 or isOver and notesSize > 8 * NOTE_SIZE then
+                  break
+                elseif own then
+                  first, last = ownFirst, ownLast
+                  notes = sub(notes, 1, own - 1) .. sub(notes, own + NOTE_SIZE)
+                elseif isOver then
+                  notes = sub(notes, NOTE_SIZE + 1)
+                end
+              end
+            end
+            if last >= counter or newest > at or at >= timesBelow or total + units >= totalsBelow then
+              break -- the first means that the step was sent before
+            elseif newest == at and last >= 0 then
+              local longer = pack('>I6I3c0', writer, first, sub(note, 10))
+              notes = hasOthers and notes .. longer or longer
+            elseif hasOthers then
+              notes = notes .. note
+            end
+            if oldest <= at - length then
+              local from = recordsEnd - (count - expired) * recordSize + 1
+              while expired < count do
+                local recordTotal
+                oldest, recordTotal, from = read(record, piece, from)
+                if oldest > at - length then
+                  break
+                end
+                expired, expiredTotal = expired + 1, recordTotal
+              end
+              oldest = expired < count and oldest or at
+            end
+            if total - expiredTotal + units > limit then
+              break
+            elseif unmerged < RECORDS_BETWEEN_MERGES then
+              unmerged = unmerged + 1
+            elseif count - expired < EXACT_RECORDS + RECORDS_BETWEEN_MERGES then
+              unmerged = count - expired < EXACT_RECORDS and 0 or count - expired - EXACT_RECORDS + 1
+            else
+              break
+            end
+            local before = ''
+            if size == wholeSize and (expired > MOST_EXPIRED_RECORDS or size > LONGEST_GROWN) then
+              before = sub(piece, expired * recordSize + 1, recordsSize)
+              if expired > 0 then
+                before, count, expired = pack(record, 0, expiredTotal) .. before, count - expired + 1, 1
+              end
+            elseif size > 0 then
+              offset = offsets[recordsSize] or format('%d', recordsSize)
+              offsets[recordsSize] = offset
+            end
+            if expiry * 1000 < at + length or not offset then
+              if expiry * 1000 < at + length then
+                expiry = at + length + (length - length % EXPIRY_SLACK) / EXPIRY_SLACK
+                expiry = (expiry - expiry % 1000) / 1000 + 1
+              end
+              if expiry >= 2 ^ 32 then
+                break
+              elseif origin + expiry * 1000 ~= lastExpiry then
+                lastExpiry = origin + expiry * 1000
+                lastExpiryText = format('%d', lastExpiry)
+              end
+              expiryText = lastExpiryText
+            end
+            bytes = pack(
+              quickWrite,
+              at,
+              total + units,
+              notes,
+              oldest,
+              expiredTotal,
+              born,
+              expiry * 65536 + count + 1,
+              (expired * 256 + unmerged) * 65536 + #notes,
+              kind
+            )
+            used, isNew = total - expiredTotal, size == 0
+            if not offset then
+              bytes = before .. bytes
+            end
+          until true
+          for earlier = 1, part - 1 do
+            used = not earlierParts[earlier][key] and used
+          end
+          finished = used and not (isNew and call('GET', key))
+          if not finished then
+            break
+          end
+          writes[written + 1], writes[written + 2] = key, bytes
+          writes[written + 3], writes[written + 4] = offset or false, expiryText or false
+          unitsOf[key], written = used, written + 4
+        end
+        for index = part, #KEYS, parts do
+          answers[index + 1] = answers[index + 1] + unitsOf[KEYS[index]]
+        end
+        earlierParts[part] = unitsOf
       end
+      for index = 1, finished and written or 0, 4 do
+        if not writes[index + 2] then
+          call('SET', writes[index], writes[index + 1], 'PXAT', writes[index + 3])
+        elseif
+          call('SETRANGE', writes[index], writes[index + 2], writes[index + 1]) and writes[index + 3]
+        then
+          call('PEXPIREAT', writes[index], writes[index + 3])
+        end
+      end
+      reply = finished and answers or reply
     end
-    for index = 1, #writes, 4 do
-      if writes[index + 2] then
-        call('SETRANGE', writes[index], writes[index + 2], writes[index + 1])
-      else
-        call('SET', writes[index], writes[index + 1], 'PXAT', writes[index + 3])
+  elseif ARGV[5] ~= ARGV[2] then
+    finished = false
+  else
+    local ownLimit, nextStep, isTake, cost, calls, member, noted, keysLeftOver =
+      ARGV[6] + 0, firstStep
+    length = ARGV[5] + 0
+    for index = 1, #KEYS do
+      local name = ARGV[nextStep]
+      if name then
+        isTake = windowCount == 1
+        if #name > 8 then
+          cost, limit, calls, member, nextStep = 1, ownLimit, 1, name, nextStep + 1
+        elseif name == 'take' or name == 'share' then
+          isTake = isTake and (name == 'take' or STORAGE == 'compact')
+          cost, limit = ARGV[nextStep + 1] + 0, ARGV[nextStep + 2] + 0
+          calls, member, nextStep = ARGV[nextStep + 3] + 0, ARGV[nextStep + 4], nextStep + 4 + windowCount
+        else
+          stepLengths = stepLengths
+            or {
+              take = 4 + windowCount,
+              share = 4 + windowCount,
+              peek = 2 + windowCount,
+              refund = 3,
+              giveback = 9,
+              settle = 4,
+              block = 4,
+              unblock = 2,
+              reset = 1,
+              clear = 1,
+              probe = 1,
+            }
+          if not stepLengths[name] then
+            finished = false
+            break
+          end
+          isTake, nextStep = false, nextStep + stepLengths[name]
+        end
       end
-    end
-    reply = answers
-    return true
-  end
-  finished = takeAll()
-else
-  local length, ownLimit, nextStep = ARGV[5] + 0, ARGV[6] + 0, firstStep
-  local isTake, cost, limit, calls, member, noted, notedCalls, writer, counter, note
-  local isRetention = ARGV[5] == ARGV[2]
-  for index = 1, #KEYS do
-    local name = ARGV[nextStep]
-    if name == 'policy' or name == 'all' then
-      finished = false
-      break
-    elseif name then
-      local arguments = lengthOf(name)
-      if not arguments then
-        isTake, cost, limit, calls, member = windowCount == 1, 1, ownLimit, 1, name
-      elseif windowCount == 1 and (name == 'take' or name == 'share' and STORAGE == 'compact') then
-        isTake, cost, limit = true, ARGV[nextStep + 1] + 0, ARGV[nextStep + 2] + 0
-        calls, member = ARGV[nextStep + 3] + 0, ARGV[nextStep + 4]
-      else
-        isTake = false
+      if isTake and noted ~= nextStep then
+        noted, units = nextStep, cost * calls
+        writer, counter, note = tonumber(sub(member, 1, 13)), tonumber(sub(member, 14)), nil
+        if #member == 19 and writer and writer >= 2e12 and counter then
+          note = pack(NOTE, writer, counter, counter + calls - 1, now % 2 ^ 32, noteLife, 0)
+        end
       end
-      nextStep = nextStep + (arguments or 1)
-    end
-    local key, answer = KEYS[index], false
-    if isTake and isRetention and not (repeated and repeated[key]) then
-      if member ~= noted or calls ~= notedCalls then
-        noted, notedCalls = member, calls
-        writer, counter, note = noteFor(member, calls)
+      key, used = KEYS[index], nil
+      if isTake and note and not (keysLeftOver and keysLeftOver[key]) then
+        used, offset, expiryText = nil, nil, nil
+        repeat
+          local piece = try('GETRANGE', key, reach, '-1')
+          local size = #piece
+          if size >= tailSize then
+            local newest, total, lastWriter, counters, _, oldest, expiredTotal, born, expiryAndCount, tallies, kind =
+              read(quickRead, piece, size - tailSize + 1)
+            local at, count = now - (born - born % 1000) / 1000, expiryAndCount % 65536
+            if
+              kind == shapeKind
+              and lastWriter == writer
+              and tallies % 65536 == NOTE_SIZE
+              and counters % 2 ^ 24 < counter
+              and newest < at
+              and oldest > at - length
+              and (expiryAndCount - count) * (1000 / 65536) >= at + length
+              and total - expiredTotal + units <= limit
+              and total + units < totalsBelow
+              and at < timesBelow
+              and tallies % 2 ^ 24 < RECORDS_BETWEEN_MERGES * 65536
+              and count * recordSize < LONGEST_GROWN - tailSize
+            then
+              offset = offsets[count * recordSize]
+              if not offset then
+                offset = format('%d', count * recordSize)
+                offsets[count * recordSize] = offset
+              end
+              used, isNew = total - expiredTotal, false
+              bytes = pack(
+                quickWrite,
+                at,
+                total + units,
+                note,
+                oldest,
+                expiredTotal,
+                born,
+                expiryAndCount + 1,
+                tallies + 65536,
+                kind
+              )
+              break
+            end
+          end
+          local newest, total, lastWriter, first, last, _, oldest, expiredTotal
+          local born, expiry, count, expired, unmerged, notesSize, kind
+          if piece == '' then
+            kind = SIGNATURE
+              + (
+                  48 + (units < 2 and 1 or units < 300 and 2 or units < 8e4 and 3 or units < 2e7 and 4 or 7)
+                )
+                * 2 ^ 32
+          elseif size >= TRAILER_SIZE then
+            kind = read('>I5', piece, size - 4)
+          else
+            break
+          end
+          if kind ~= shapeKind then
+            record = nil
+            if kind % 2 ^ 32 == SIGNATURE and kind >= 49 * 2 ^ 32 and kind < 104 * 2 ^ 32 then
+              local unitWidth = (kind - SIGNATURE) / 2 ^ 32 % 16
+              local timeWidth = ((kind - SIGNATURE) / 2 ^ 32 - unitWidth) / 16
+              if unitWidth >= 1 and unitWidth <= 7 then
+                record = '>'
+                  .. sub('I1I2I3I4I5I6', 2 * timeWidth - 1, 2 * timeWidth)
+                  .. sub('I1I2I3I4I5I6I7', 2 * unitWidth - 1, 2 * unitWidth)
+                recordSize, timesBelow = timeWidth + unitWidth, 256 ^ timeWidth
+                totalsBelow = unitWidth == 7 and 2 ^ 53 or 256 ^ unitWidth
+              end
+            end
+            shapeKind, tailSize = record and kind or 0, 2 * recordSize + NOTE_SIZE + TRAILER_SIZE
+            if not record then
+              break
+            end
+            quickRead = record .. 'I6I6I7' .. record .. 'I7I6II5'
+            quickWrite = record .. 'c0' .. record .. 'I7I6II5'
+          end
+          if not record or size > 0 and size < tailSize then
+            break
+          elseif size == 0 then
+            newest, total, lastWriter, last, oldest, expiredTotal = 0, 0, writer, -1, 0, 0
+            born, expiry, count, expired, unmerged, notesSize = nowMicros, 0, 0, 0, 0, NOTE_SIZE
+          else
+            newest, total, lastWriter, first, _, oldest, expiredTotal, born, expiry, notesSize =
+              read(quickRead, piece, size - tailSize + 1)
+            first, last = (first - first % 2 ^ 24) / 2 ^ 24, first % 2 ^ 24
+            expiry, count = (expiry - expiry % 65536) / 65536, expiry % 65536
+            expired, unmerged =
+              (notesSize - notesSize % 2 ^ 24) / 2 ^ 24, (notesSize % 2 ^ 24 - notesSize % 65536) / 65536
+            notesSize = notesSize % 65536
+          end
+          local origin = (born - born % 1000) / 1000
+          local at, recordsSize, notes = now - origin, count * recordSize, note
+          local wholeSize = recordsSize + notesSize + recordSize + TRAILER_SIZE
+          local hasOthers = lastWriter ~= writer or notesSize ~= NOTE_SIZE
+          if size > 0 and (count == 0 or size > wholeSize or notesSize > LONGEST_GROWN) then
+            break
+          elseif
+            size > 0
+            and size < wholeSize
+            and (
+              wholeSize > LONGEST_GROWN
+              or oldest <= at - length
+              or size < tailSize + notesSize - NOTE_SIZE
+            )
+          then
+            piece, size = call('GET', key), wholeSize
+            if #piece ~= size then
+              break
+            end
+            reach = size <= 400 and '-400' or reach
+          end
+          local recordsEnd = size - wholeSize + recordsSize
+          if hasOthers then
+            newest, total = read(record, piece, recordsEnd - recordSize + 1)
+            notes, last = sub(piece, recordsEnd + 1, recordsEnd + notesSize), -1
+            local own = string.find(notes, sub(note, 1, 6), 1, true)
+            if notesSize > 0 then
+              if (own or 1) + NOTE_SIZE > notesSize + 1 then
+                break
+              end
+              local _, ownFirst, ownLast, madeAt, life, ranges = read(NOTE, notes, own or 1)
+              local isOver = (now - madeAt) % 2 ^ 32 >= 2 ^ life * 1000 and (now - madeAt) % 2 ^ 32 < 2 ^ 31
+              if ranges > 0 or isOver and notesSize > 8 * NOTE_SIZE then
+                break
+              elseif own then
+                first, last = ownFirst, ownLast
+                notes = sub(notes, 1, own - 1) .. sub(notes, own + NOTE_SIZE)
+              elseif isOver then
+                notes = sub(notes, NOTE_SIZE + 1)
+              end
+            end
+          end
+          if last >= counter or newest > at or at >= timesBelow or total + units >= totalsBelow then
+            break -- the first means that the step was sent before
+          elseif newest == at and last >= 0 then
+            local longer = pack('>I6I3c0', writer, first, sub(note, 10))
+            notes = hasOthers and notes .. longer or longer
+          elseif hasOthers then
+            notes = notes .. note
+          end
+          if oldest <= at - length then
+            local from = recordsEnd - (count - expired) * recordSize + 1
+            while expired < count do
+              local recordTotal
+              oldest, recordTotal, from = read(record, piece, from)
+              if oldest > at - length then
+                break
+              end
+              expired, expiredTotal = expired + 1, recordTotal
+            end
+            oldest = expired < count and oldest or at
+          end
+          if total - expiredTotal + units > limit then
+            break
+          elseif unmerged < RECORDS_BETWEEN_MERGES then
+            unmerged = unmerged + 1
+          elseif count - expired < EXACT_RECORDS + RECORDS_BETWEEN_MERGES then
+            unmerged = count - expired < EXACT_RECORDS and 0 or count - expired - EXACT_RECORDS + 1
+          else
+            break
+          end
+          local before = ''
+          if size == wholeSize and (expired > MOST_EXPIRED_RECORDS or size > LONGEST_GROWN) then
+            before = sub(piece, expired * recordSize + 1, recordsSize)
+            if expired > 0 then
+              before, count, expired = pack(record, 0, expiredTotal) .. before, count - expired + 1, 1
+            end
+          elseif size > 0 then
+            offset = offsets[recordsSize] or format('%d', recordsSize)
+            offsets[recordsSize] = offset
+          end
+          if expiry * 1000 < at + length or not offset then
+            if expiry * 1000 < at + length then
+              expiry = at + length + (length - length % EXPIRY_SLACK) / EXPIRY_SLACK
+              expiry = (expiry - expiry % 1000) / 1000 + 1
+            end
+            if expiry >= 2 ^ 32 then
+              break
+            elseif origin + expiry * 1000 ~= lastExpiry then
+              lastExpiry = origin + expiry * 1000
+              lastExpiryText = format('%d', lastExpiry)
+            end
+            expiryText = lastExpiryText
+          end
+          bytes = pack(
+            quickWrite,
+            at,
+            total + units,
+            notes,
+            oldest,
+            expiredTotal,
+            born,
+            expiry * 65536 + count + 1,
+            (expired * 256 + unmerged) * 65536 + #notes,
+            kind
+          )
+          used, isNew = total - expiredTotal, size == 0
+          if not offset then
+            bytes = before .. bytes
+          end
+        until true
       end
-      local value = fetched[key]
-      local used, bytes, offset, expiry =
-        append(value, length, limit, cost * calls, writer, counter, note)
-      if offset then
-        answer = type(try('SETRANGE', key, offset, bytes)) == 'number' and used
+      if used and offset then
+        if type(try('SETRANGE', key, offset, bytes)) ~= 'number' then
+          used = nil
+        elseif expiryText then
+          call('PEXPIREAT', key, expiryText)
+        end
       elseif used then
-        local outcome = try('SET', key, bytes, 'PXAT', expiry, value and 'XX' or 'NX')
-        answer = outcome and outcome.ok and used or false
+        local outcome = try('SET', key, bytes, 'PXAT', expiryText, isNew and 'NX' or 'XX')
+        used = outcome and outcome.ok and used
+      end
+      reply[index + 1] = used or false
+      if not used then
+        finished, keysLeftOver = false, keysLeftOver or {}
+        keysLeftOver[key] = true
       end
     end
-    reply[index + 1], finished = answer, finished and answer
   end
 end
 if finished then
   return reply
 end
+stepLengths = stepLengths
+  or {
+    take = 4 + windowCount,
+    share = 4 + windowCount,
+    peek = 2 + windowCount,
+    refund = 3,
+    giveback = 9,
+    settle = 4,
+    block = 4,
+    unblock = 2,
+    reset = 1,
+    clear = 1,
+    probe = 1,
+  }
 local max, min = math.max, math.min
 local function text(number)
   return format('%d', number)
 end
 local function partsOf(member)
-  if #member == 19 and not string.find(member, '%D') then
+  if #member == 19 and string.find(member, '^[2-9]%d*$') then
     return sub(member, 1, 13) + 0, sub(member, 14) + 0
   end
   return tonumber(sub(redis.sha1hex(member), 1, 7), 16) * 2 ^ 20 + #member, 0
 end
 local function loadCompact()
-  local BLOCK, BLOCK_SIZE, HAS_BLOCK = '>I6I6I6', 18, 128
+  local EXTRAS, EXTRAS_SIZE, HAS_EXTRAS = '>I6I6I6I2', 20, 128
   local RECEIPT, RECEIPT_SIZE, RECEIPT_ID_SIZE = '>I6I7', 22, 9
   local CONVERSION = 0x636f6e766572
   local LONGEST_DOUBT_MS = 600000
-  local Log, shapesByWidths = { storage = 'compact' }, {}
+  local MOST_NOTES_SIZE = 65535
+  local Log = { storage = 'compact' }
   local RECORDS_PER_CHUNK = 400
+  local function widthOf(number)
+    local width = 1
+    while width < 7 and number >= 256 ^ width do
+      width = width + 1
+    end
+    return width
+  end
+  local shapes = {}
+  local function shapeOf(widths)
+    if not shapes[widths] then
+      local kind = SIGNATURE + widths * 2 ^ 32
+      local record, recordSize, timesBelow, totalsBelow
+      record = nil
+      if kind % 2 ^ 32 == SIGNATURE and kind >= 49 * 2 ^ 32 and kind < 104 * 2 ^ 32 then
+        local unitWidth = (kind - SIGNATURE) / 2 ^ 32 % 16
+        local timeWidth = ((kind - SIGNATURE) / 2 ^ 32 - unitWidth) / 16
+        if unitWidth >= 1 and unitWidth <= 7 then
+          record = '>'
+            .. sub('I1I2I3I4I5I6', 2 * timeWidth - 1, 2 * timeWidth)
+            .. sub('I1I2I3I4I5I6I7', 2 * unitWidth - 1, 2 * unitWidth)
+          recordSize, timesBelow = timeWidth + unitWidth, 256 ^ timeWidth
+          totalsBelow = unitWidth == 7 and 2 ^ 53 or 256 ^ unitWidth
+        end
+      end
+      shapes[widths] = record
+        and { record = record, size = recordSize, timesBelow = timesBelow, totalsBelow = totalsBelow }
+    end
+    return shapes[widths]
+  end
   local function recordAt(log, nth)
     local at, total = read(log.shape.record, log.records, (nth - 1) * log.shape.size + 1)
     return log.origin + at, total
@@ -327,13 +646,20 @@ local function loadCompact()
     return low
   end
   local function recordsThrough(log, moment)
-    if moment < log.origin then
-      return 0, 0
+    local low, high, step, total, nextAt = 1, log.count + 1, 1, 0, nil
+    local record, size, records = log.shape.record, log.shape.size, log.records
+    moment = moment - log.origin
+    while low < high do
+      local nth = (low + high - (low + high) % 2) / 2
+      nth = low + step - 1 < nth and low + step - 1 or nth
+      local at, through = read(record, records, (nth - 1) * size + 1)
+      if at > moment then
+        high, nextAt = nth, at
+      else
+        low, step, total = nth + 1, step * 4, through
+      end
     end
-    local count = firstRecord(log, 1, function(at)
-      return at > moment
-    end) - 1
-    return count, count > 0 and select(2, recordAt(log, count)) or 0
+    return low - 1, total, nextAt
   end
   local function unpackRecords(log, start)
     local expired, before = recordsThrough(log, start)
@@ -391,7 +717,9 @@ local function loadCompact()
     local function isInCell(at)
       return at >= cell
     end
-    while nth > 0 do
+    local isFinal = #log.policy.windows == 1 and log.policy.longest == log.policy.retention
+    local final = isFinal and nth - RECORDS_BETWEEN_MERGES - 2 or 0
+    while nth > max(final, 0) do
       kept[#kept + 1] = sub(log.records, (nth - 1) * size + 1, nth * size)
       cell = cellOf(recordAt(log, nth))
       if nth > 1 and recordAt(log, nth - 1) >= cell then
@@ -399,6 +727,7 @@ local function loadCompact()
       end
       nth = nth - 1
     end
+    kept[#kept + 1] = sub(log.records, 1, nth * size)
     for index = 1, #kept / 2 do
       kept[index], kept[#kept + 1 - index] = kept[#kept + 1 - index], kept[index]
     end
@@ -432,12 +761,35 @@ local function loadCompact()
     end
     packRecords(log, times, units)
   end
-  local function dropExpiredRecords(log)
-    local expired, total = recordsThrough(log, now - log.policy.retention)
+  local function dropExpiredRecords(log, expired, total)
     if expired > 1 then
       log.records = pack(log.shape.record, 0, total) .. sub(log.records, expired * log.shape.size + 1)
       log.count, log.untouched = log.count - expired + 1, 0
     end
+  end
+  local REFUND_NOTE_LIFE = 10 -- 17 minutes
+  local function timeOfNote(wrapped)
+    return now - (now - wrapped + 2 ^ 31) % 2 ^ 32 + 2 ^ 31
+  end
+  local function splitNotes(notes, writer)
+    local own, position = nil, string.find(notes, pack('>I6', writer), 1, true)
+    if position and position + NOTE_SIZE <= #notes + 1 then
+      local after = position + NOTE_SIZE + RANGE_SIZE * read('>I2', notes, position + NOTE_SIZE - 2)
+      own, notes = sub(notes, position, after - 1), sub(notes, 1, position - 1) .. sub(notes, after)
+    end
+    position = 1
+    while position + NOTE_SIZE <= #notes + 1 do
+      local _, _, _, at, life, ranges, after = read(NOTE, notes, position)
+      after = after + RANGE_SIZE * ranges
+      if timeOfNote(at) + 2 ^ life * 1000 <= now then
+        position = after
+      elseif life > noteLife then
+        return own, sub(notes, after) .. sub(notes, position, after - 1)
+      else
+        return own, sub(notes, position)
+      end
+    end
+    return own, ''
   end
   local function noteOf(log, writer)
     local note = log.notes[writer]
@@ -448,6 +800,8 @@ local function loadCompact()
       if own then
         local _, ranges
         _, note.first, note.last, note.at, note.life, ranges = read(NOTE, own)
+        note.at = timeOfNote(note.at)
+        note.isNew = note.at == now and ranges == 0 and note.life == noteLife
         for index = 1, 2 * ranges do
           note.refused[index] = read('>I3', own, NOTE_SIZE + 3 * index - 2)
         end
@@ -503,14 +857,14 @@ local function loadCompact()
         for index, counter in ipairs(note.refused) do
           ranges[index] = pack('>I3', counter)
         end
-        local head = pack(NOTE, writer, note.first, note.last, note.at, note.life, #ranges / 2)
+        local head =
+          pack(NOTE, writer, note.first, note.last, note.at % 2 ^ 32, note.life, #ranges / 2)
         packed = packed .. head .. table.concat(ranges)
       end
     end
     return packed
   end
   local function newLog(key, born, widths)
-    shapesByWidths[widths] = shapesByWidths[widths] or shapeOf(widths)
     local origin = (born - born % 1000) / 1000
     return {
       format = Log,
@@ -526,7 +880,7 @@ local function loadCompact()
       origin = origin,
       expiry = 0,
       widths = widths,
-      shape = shapesByWidths[widths],
+      shape = shapeOf(widths),
       records = '',
       count = 0,
       unmerged = 0,
@@ -547,31 +901,34 @@ local function loadCompact()
     if #value < TRAILER_SIZE then
       return
     end
-    local born, expiry, widths, count, unmerged, receipts, signature =
-      read(TRAILER, value, #value - TRAILER_SIZE + 1)
+    local born, expiry, count, _, unmerged, notesSize, kind =
+      read('>' .. TRAILER, value, #value - TRAILER_SIZE + 1)
+    local signature = kind % 2 ^ 32
+    local widths = (kind - signature) / 2 ^ 32
     if signature > SIGNATURE and signature < SIGNATURE + 254 then
       error(format('LATERFORMAT The key is in stored format %d', signature % 256), 0)
     end
-    local log = newLog(key, born, widths % HAS_BLOCK)
+    local log = newLog(key, born, widths % HAS_EXTRAS)
     if signature ~= SIGNATURE or not log.shape then
       return
     end
-    local recordsEnd = count * log.shape.size
-    local blockEnd = recordsEnd + (widths >= HAS_BLOCK and BLOCK_SIZE or 0)
-    local receiptsEnd = blockEnd + receipts * RECEIPT_SIZE
-    if receiptsEnd > #value - TRAILER_SIZE then
+    local recordsEnd, notesEnd = count * log.shape.size, #value - TRAILER_SIZE - log.shape.size
+    local extrasEnd = recordsEnd
+    if widths >= HAS_EXTRAS and recordsEnd + EXTRAS_SIZE <= notesEnd then
+      local blockEnd, receipts
+      blockEnd, log.claimedUntil, log.claimant, receipts = read(EXTRAS, value, recordsEnd + 1)
+      log.blockedUntil = blockEnd > now and blockEnd or 0
+      extrasEnd = recordsEnd + EXTRAS_SIZE + receipts * RECEIPT_SIZE
+      log.receipts = sub(value, recordsEnd + EXTRAS_SIZE + 1, extrasEnd)
+    end
+    if min(notesEnd - extrasEnd, MOST_NOTES_SIZE) ~= notesSize then
       return
     end
     log.expiry, log.count, log.unmerged = expiry, count, unmerged
     log.records, log.storedSize, log.untouched = sub(value, 1, recordsEnd), #value, recordsEnd
-    log.receipts = sub(value, blockEnd + 1, receiptsEnd)
-    log.otherNotes = sub(value, receiptsEnd + 1, -TRAILER_SIZE - 1)
+    log.otherNotes = sub(value, extrasEnd + 1, notesEnd)
     if count > 0 then
       log.newest, log.total = recordAt(log, count)
-    end
-    if widths >= HAS_BLOCK then
-      log.blockedUntil, log.claimedUntil, log.claimant = read(BLOCK, value, recordsEnd + 1)
-      log.blockedUntil = log.blockedUntil > now and log.blockedUntil or 0
     end
     return log
   end
@@ -582,7 +939,8 @@ local function loadCompact()
     end
   end
   function Log.usedAfter(log, start)
-    return log.total - select(2, recordsThrough(log, start)) + log.pending
+    local _, expiredTotal = recordsThrough(log, start)
+    return log.total - expiredTotal + log.pending
   end
   function Log.lastToLeave(log, _, _, room)
     flush(log)
@@ -673,23 +1031,49 @@ local function loadCompact()
     log.claimant, log.claimedUntil = writer, moment
   end
   function Log.lastsUntil(log, moment)
-    return log.expiry * 1000 >= moment
+    return log.origin + log.expiry * 1000 >= moment
+  end
+  local function tidy(log)
+    local start = now - log.policy.retention
+    local expired, total, oldest = recordsThrough(log, start)
+    local merges = log.count - expired > EXACT_RECORDS + RECORDS_BETWEEN_MERGES
+      and log.unmerged >= RECORDS_BETWEEN_MERGES
+    if merges or expired > MOST_EXPIRED_RECORDS or log.storedSize > LONGEST_GROWN then
+      dropExpiredRecords(log, expired, total)
+      if merges then
+        mergeRecords(log)
+      end
+      expired, total, oldest = recordsThrough(log, start)
+    end
+    return pack(log.shape.record, oldest or 0, total), expired
   end
   function Log.save(log)
     flush(log)
-    dropExpiredRecords(log)
-    local isLong = log.count > EXACT_RECORDS + RECORDS_BETWEEN_MERGES
-    if isLong and log.unmerged >= RECORDS_BETWEEN_MERGES then
-      mergeRecords(log)
+    local cursor, expired = tidy(log)
+    local receipts, extras, notes =
+      Log.openReceipts(log, now - log.policy.retention), '', packNotes(log)
+    if receipts > 0 or log.blockedUntil > 0 or log.claimedUntil > now then
+      extras = pack(EXTRAS, log.blockedUntil, log.claimedUntil, log.claimant, receipts)
+        .. sub(log.receipts, #log.receipts - receipts * RECEIPT_SIZE + 1)
     end
-    local receipts = Log.openReceipts(log, now - log.policy.retention)
-    local hasBlock = log.blockedUntil > 0 or log.claimedUntil > now
-    local widths = log.widths + (hasBlock and HAS_BLOCK or 0)
-    local expiry = max(log.expiry, math.ceil((log.keepUntil or now + 1) / 1000))
-    local rest = (hasBlock and pack(BLOCK, log.blockedUntil, log.claimedUntil, log.claimant) or '')
-      .. sub(log.receipts, #log.receipts - receipts * RECEIPT_SIZE + 1)
-      .. packNotes(log)
-      .. pack(TRAILER, log.born, expiry, widths, log.count, log.unmerged, receipts, SIGNATURE)
+    local kind = SIGNATURE + (log.widths + (#extras > 0 and HAS_EXTRAS or 0)) * 2 ^ 32
+    local expiry, needed = log.expiry, (log.keepUntil or now + 1) - log.origin
+    if expiry * 1000 < needed then
+      expiry = math.ceil((needed + log.policy.retention / EXPIRY_SLACK) / 1000)
+    end
+    local rest = extras
+      .. notes
+      .. cursor
+      .. pack(
+        '>' .. TRAILER,
+        log.born,
+        min(expiry, 2 ^ 32 - 1),
+        log.count,
+        expired,
+        log.unmerged,
+        min(#notes, MOST_NOTES_SIZE),
+        kind
+      )
     local size = #log.records + #rest
     if
       log.untouched > 0
@@ -707,7 +1091,7 @@ local function loadCompact()
       call('SET', log.key, '', 'NX', 'PX', '1')
       try('UNLINK', log.key)
     end
-    call('SET', log.key, log.records .. rest, 'PXAT', text(expiry * 1000))
+    call('SET', log.key, log.records .. rest, 'PXAT', text(log.origin + expiry * 1000))
   end
   function Log.delete(log)
     call('SET', log.key, '', 'NX', 'PX', '1') -- fails like any write on a full server
@@ -772,7 +1156,17 @@ local function loadSortedSet()
   local hasExpireTime = redis.REDIS_VERSION_NUM ~= nil -- both came in 7.0
   local function stampFor(retention)
     local period = retention < 2000 and (retention + -retention % 8) / 2 or 1000 -- a multiple of 4
-    return now - now % period + period + retention + -retention % 4
+    local phase = 4
+      * (
+        retention % 1000 == 0 and retention >= 2000 and retention <= 120e3 and retention / 1000
+        or retention % 60e3 == 0 and retention <= 3600e3 and 120 + retention / 60e3
+        or retention % 3600e3 == 0 and retention <= 36 * 3600e3 and 180 + retention / 3600e3
+        or retention % 86400e3 == 0 and retention <= 31 * 86400e3 and 216 + retention / 86400e3
+        or 0
+      )
+    local periodEnd = now - (now - phase) % period + period
+    local stamp = periodEnd + retention + -retention % 4
+    return stamp
   end
   local function memberAfter(member, offset)
     if offset == 0 then
@@ -781,9 +1175,9 @@ local function loadSortedSet()
     local low = sub(member, -9) + offset
     return format('%d%09d', sub(member, 1, -10) + (low - low % 1e9) / 1e9, low % 1e9)
   end
-  local removalsLeft = 1000
   local function prune(key, from, to, added)
-    local count, allowed = call('ZCOUNT', key, from, to), math.min(removalsLeft + 2 * added, 1000)
+    local count, allowed =
+      call('ZCOUNT', key, from, to), math.min(removalsLeft + 2 * added, MOST_REMOVALS)
     if count > allowed and allowed > 0 then
       call('ZREM', key, unpack(call('ZRANGEBYSCORE', key, from, to, 'LIMIT', '0', allowed)))
     elseif count > 0 and count <= allowed then
@@ -827,8 +1221,9 @@ local function loadSortedSet()
     }
   end
   local function encodeNode(node)
-    local sums = format('%012x:%d:%d:%d:', node.number, node.extra, node.total, node.refunds)
-    node.stored = sums .. format('%x:', node.lastRefunded) .. node.member
+    local layout = '%012x:%d:%d:%d:%x:'
+    node.stored = format(layout, node.number, node.extra, node.total, node.refunds, node.lastRefunded)
+      .. node.member
     return node.stored
   end
   local function saveNodes(log, nodes)
@@ -877,11 +1272,14 @@ local function loadSortedSet()
     end
   end
   local function extraAfter(log, start)
-    local count = call('ZCOUNT', log.key, format('(%d', LEDGER + start), '+inf')
-    if count == 0 then
+    local oldest = log.newest
+    if oldest.at <= start then
       return 0
+    elseif oldest.number > 1 then
+      local found =
+        call('ZRANGEBYSCORE', log.key, format('(%d', LEDGER + start), '+inf', 'LIMIT', '0', '1')[1]
+      oldest = found == oldest.stored and oldest or parseNode(found, LEDGER)
     end
-    local oldest = nodeAt(log, log.newest.number + 1 - count)
     local later, number = minus(log.newest.total, oldest.total), oldest.number + 1
     while number <= log.newest.lastRefunded do
       later = minus(later, nodeAt(log, number).refunds)
@@ -946,6 +1344,9 @@ local function loadSortedSet()
       newest = NO_NODE,
       nodes = {},
       added = 0,
+      policy = false,
+      changed = false,
+      keepUntil = false,
     }
     if marks > 0 then
       local blockEnd = (call('ZSCORE', key, 'block') or BLOCK) - BLOCK
@@ -1114,11 +1515,14 @@ local function loadSortedSet()
     if not log.keepUntil then
       return
     end
-    local stamp, expiry = stampFor(log.policy.retention), expiryOf(log)
+    log.policy.stamp = log.policy.stamp or stampFor(log.policy.retention)
+    local stamp, expiry = log.policy.stamp, expiryOf(log)
     if expiry == stamp + 1 and log.keepUntil <= expiry then
       return
     end
-    proveWritable(log)
+    if log.added == 0 then
+      proveWritable(log)
+    end
     local wanted = log.added > 0 and pruneAll(log) and stamp + 1 or stamp + 3
     wanted = max(wanted, log.keepUntil, (expiry == stamp or expiry == stamp + 2) and 0 or expiry)
     call('PEXPIREAT', log.key, text(wanted + 1 - wanted % 2))
@@ -1207,19 +1611,22 @@ local function sortedSet()
   return loaded.sortedSet
 end
 local function find(key, policy)
-  local value = fetched[key]
-  if not value then
-    if policy.storage == 'compact' and try('ZCARD', key) == 0 then
-      return compact().create(key)
-    end
-    local log = sortedSet().open(key)
-    if log then
-      return log
-    end
-    value = try('GET', key)
+  local log = policy.storage ~= 'compact' and sortedSet().open(key)
+  if log then
+    return log
   end
-  return type(value) == 'string' and compact().open(key, value)
-    or error('WRONGTYPE The key holds something other than a log', 0)
+  local value = try('GET', key)
+  if type(value) == 'string' then
+    log = compact().open(key, value)
+  elseif not value then
+    log = compact().create(key)
+  elseif policy.storage == 'compact' then
+    if not string.find(value.err, 'WRONGTYPE', 1, true) then
+      error(value)
+    end
+    log = sortedSet().open(key)
+  end
+  return log or error('WRONGTYPE The key holds something other than a log', 0)
 end
 local function open(key, policy)
   local log = logs[key] or find(key, policy)
@@ -1250,7 +1657,7 @@ local function delete(key, policy, inSlices)
   local log = logs[key]
     or type(try('ZCARD', key)) == 'number' and { key = key, format = sortedSet() }
     or find(key, policy)
-  logs[key], fetched[key] = nil, false
+  logs[key] = nil
   return log.format.delete(log, inSlices)
 end
 local MOST_OPEN_RECEIPTS, MOST_UNITS = 10000, 2 ^ 53 - 1
@@ -1347,9 +1754,13 @@ local function decide(parts, step, calls)
     end
     fit = claimAgainst(log, step) and 0 or min(fit, fitting(part))
   end
-  for _, part in ipairs(step.verb == 'reserve' and fit > 0 and not repeats and parts or {}) do
-    if part.log.format.openReceipts(part.log, now - part.policy.longest) >= MOST_OPEN_RECEIPTS then
-      error(format('RECEIPTSFULL The key has %d open receipts', MOST_OPEN_RECEIPTS), 0)
+  if step.verb == 'reserve' and fit > 0 and not repeats then
+    for _, part in ipairs(parts) do
+      if
+        part.log.format.openReceipts(part.log, now - part.policy.longest) >= MOST_OPEN_RECEIPTS
+      then
+        error(format('RECEIPTSFULL The key has %d open receipts', MOST_OPEN_RECEIPTS), 0)
+      end
     end
   end
   local decided = repeats or fit > 0 and fit or calls
@@ -1401,6 +1812,9 @@ local function probe(key)
   if type(try('ZCARD', key)) == 'number' then
     call('ZADD', key, 'XX', '0', '')
   end
+  if STORAGE == 'compact' and call('PTTL', key) == -2 then
+    call('SET', key, '', 'XX')
+  end
   local function info(section, field)
     local report = try('INFO', section)
     return type(report) == 'string' and string.match(report, field .. ':([%w-]+)') or ''
@@ -1424,36 +1838,50 @@ local function readPolicy(storage, position)
   return policy, position + 3 + 2 * #policy.windows
 end
 local policies = { [0] = (readPolicy(STORAGE, 2)) }
+local function shorten(verdicts)
+  local verdict = verdicts[1]
+  local isSimple = #verdicts == 1 and #verdict == 6 and verdict[2] == 1 and verdict[AT] == now
+  return isSimple and type(verdict[5]) == 'number' and verdict[5] or verdicts
+end
 local function newStep(verb, member)
   local writer, counter = partsOf(member)
   return { verb = verb, member = member, offset = 0, writer = writer, counter = counter }
 end
+local asked = { parts = { {} } }
 local function runDecision(key, name, position)
-  local policy = policies[0]
-  local part = { log = open(key, policy), policy = policy, cost = 1, limits = policy.limits }
-  local calls, step = 1
-  if lengthOf(name) then
-    part.cost, part.limits = ARGV[position + 1] + 0, {}
-    for window = 1, windowCount do
-      part.limits[window] = ARGV[position + 1 + window] + 0
+  local part, policy = asked.parts[1], policies[0]
+  if position ~= asked.position then
+    asked.position, part.policy, part.cost, part.limits = position, policy, 1, policy.limits
+    if stepLengths[name] then
+      part.cost, part.limits = ARGV[position + 1] + 0, {}
+      for window = 1, windowCount do
+        part.limits[window] = ARGV[position + 1 + window] + 0
+      end
     end
-    if name == 'peek' then
-      return { peek(part) }
+    if not stepLengths[name] then
+      asked.step, asked.calls = newStep('take', name), 1
+    elseif name ~= 'peek' then
+      asked.step, asked.calls =
+        newStep(name, ARGV[position + windowCount + 3]), ARGV[position + windowCount + 2] + 0
     end
-    step, calls =
-      newStep(name, ARGV[position + windowCount + 3]), ARGV[position + windowCount + 2] + 0
-  else
-    step = newStep('take', name)
   end
-  local verdicts = {}
+  part.log = open(key, policy)
+  if name == 'peek' then
+    return { peek(part) }
+  end
+  local verdicts, step, calls = {}, asked.step, asked.calls
+  step.offset = 0
   while step.offset < calls do
-    local decided = decide({ part }, step, calls - step.offset)
+    local decided = decide(asked.parts, step, calls - step.offset)
     step.offset, verdicts[#verdicts + 1] = step.offset + decided, part.verdict
   end
-  return verdicts
+  return name == 'share' and verdicts or shorten(verdicts)
 end
 local function runStep(key, position)
   local name = ARGV[position]
+  if name == 'take' or not stepLengths[name] then
+    return runDecision(key, name, position)
+  end
   local function number(offset)
     return ARGV[position + offset] + 0
   end
@@ -1489,7 +1917,7 @@ local function runCall(parts, step, before)
     decide(parts, step, 1)
   end
   for index, part in ipairs(parts) do
-    reply[before + index + 1] = { step.verb == 'peek' and peek(part) or part.verdict }
+    reply[before + index + 1] = step.verb == 'peek' and { peek(part) } or shorten({ part.verdict })
   end
 end
 local function runAll(done, position)
@@ -1521,7 +1949,7 @@ while done < #KEYS do
     done, position = runAll(done, position)
   else
     if name then
-      lastStep, position = position, position + (lengthOf(name) or 1)
+      lastStep, position = position, position + (stepLengths[name] or 1)
     end
     done = done + 1
     if not reply[done + 1] then

@@ -15,91 +15,101 @@ end
 if deadline > 0 and now >= deadline then
   return reply
 end
-local function lengthOf(name)
-  return (name == 'take' or name == 'share') and 4 + windowCount
-    or name == 'peek' and 2 + windowCount
-    or (name == 'reset' or name == 'clear' or name == 'probe') and 1
-    or name == 'unblock' and 2
-    or name == 'refund' and 3
-    or (name == 'settle' or name == 'block') and 4
-    or name == 'giveback' and 9
-end
-local FROM_MARKS = '1e15'
-local hasExpireTime = redis.REDIS_VERSION_NUM ~= nil -- both came in 7.0
-local function stampFor(retention)
-  local period = retention < 2000 and (retention + -retention % 8) / 2 or 1000 -- a multiple of 4
-  return now - now % period + period + retention + -retention % 4
-end
-local function memberAfter(member, offset)
-  if offset == 0 then
-    return member
-  end
-  local low = sub(member, -9) + offset
-  return format('%d%09d', sub(member, 1, -10) + (low - low % 1e9) / 1e9, low % 1e9)
-end
-local removalsLeft = 1000
-local function prune(key, from, to, added)
-  local count, allowed = call('ZCOUNT', key, from, to), math.min(removalsLeft + 2 * added, 1000)
-  if count > allowed and allowed > 0 then
-    call('ZREM', key, unpack(call('ZRANGEBYSCORE', key, from, to, 'LIMIT', '0', allowed)))
-  elseif count > 0 and count <= allowed then
-    call('ZREMRANGEBYSCORE', key, from, to)
-  end
-  removalsLeft = count < removalsLeft and removalsLeft - count or 0
-  return count <= allowed
-end
+local MOST_REMOVALS = 1000
+local removalsLeft, stepLengths = MOST_REMOVALS, nil
 local finished = true
 do
   local retention, ownLimit, nextStep = ARGV[2] + 0, ARGV[6] + 0, firstStep
-  local nowText, stamp = format('%d', now), stampFor(retention)
+  local period = retention < 2000 and (retention + -retention % 8) / 2 or 1000 -- a multiple of 4
+  local phase = 4
+    * (
+      retention % 1000 == 0 and retention >= 2000 and retention <= 120e3 and retention / 1000
+      or retention % 60e3 == 0 and retention <= 3600e3 and 120 + retention / 60e3
+      or retention % 3600e3 == 0 and retention <= 36 * 3600e3 and 180 + retention / 3600e3
+      or retention % 86400e3 == 0 and retention <= 31 * 86400e3 and 216 + retention / 86400e3
+      or 0
+    )
+  local periodEnd = now - (now - phase) % period + period
+  local stamp = periodEnd + retention + -retention % 4
+  local nowText, hasExpireTime = format('%d', now), redis.REDIS_VERSION_NUM -- both came in 7.0
+  local countsBySize = phase > 0 and ARGV[5] == ARGV[2]
   local isTake, cost, limit, calls, member, windowStart, keysLeftOver
   for index = 1, #KEYS do
     local name = ARGV[nextStep]
-    if name == 'policy' or name == 'all' then
-      finished = false
-      break
-    elseif name then
-      local arguments = lengthOf(name)
-      if not arguments then
-        isTake, cost, limit, calls, member = windowCount == 1, 1, ownLimit, 1, name
-      elseif windowCount == 1 and (name == 'take' or name == 'share' and STORAGE == 'compact') then
-        isTake, cost, limit = true, ARGV[nextStep + 1] + 0, ARGV[nextStep + 2] + 0
-        calls, member = ARGV[nextStep + 3] + 0, ARGV[nextStep + 4]
+    if name then
+      isTake = windowCount == 1
+      if #name > 8 then
+        cost, limit, calls, member, nextStep = 1, ownLimit, 1, name, nextStep + 1
+      elseif name == 'take' or name == 'share' then
+        isTake = isTake and (name == 'take' or STORAGE == 'compact')
+        cost, limit = ARGV[nextStep + 1] + 0, ARGV[nextStep + 2] + 0
+        calls, member, nextStep = ARGV[nextStep + 3] + 0, ARGV[nextStep + 4], nextStep + 4 + windowCount
       else
-        isTake = false
+        stepLengths = stepLengths
+          or {
+            take = 4 + windowCount,
+            share = 4 + windowCount,
+            peek = 2 + windowCount,
+            refund = 3,
+            giveback = 9,
+            settle = 4,
+            block = 4,
+            unblock = 2,
+            reset = 1,
+            clear = 1,
+            probe = 1,
+          }
+        if not stepLengths[name] then
+          finished = false
+          break
+        end
+        isTake, nextStep = false, nextStep + stepLengths[name]
       end
-      nextStep = nextStep + (arguments or 1)
     end
     local key, answer = KEYS[index], false
     if isTake and cost == 1 and not (keysLeftOver and keysLeftOver[key]) then
       local expiry = call(hasExpireTime and 'PEXPIRETIME' or 'PTTL', key)
-      local stamped = hasExpireTime and (expiry == stamp or expiry == stamp + 2)
-      local used
+      local renews = not (hasExpireTime and (expiry == stamp or expiry == stamp + 2))
+      local ageing, used, isPutOff = 0
       if expiry == -2 then
         used = 0
-      elseif stamped or try('ZCOUNT', key, FROM_MARKS, '+inf') == 0 then
+      elseif countsBySize and not renews and expiry ~= stamp then
+        used = try('ZCARD', key)
+      elseif not renews or try('ZCOUNT', key, '1e15', '+inf') == 0 then
         windowStart = windowStart or format('(%d', now - ARGV[5])
         used = try('ZCOUNT', key, windowStart, '+inf')
+        if not hasExpireTime and expiry >= 0 then
+          expiry = now + expiry
+          renews = expiry < now + retention or expiry > stamp + 2
+        end
+        if renews then
+          ageing = call('ZCOUNT', key, '0', format('(%d', periodEnd - retention))
+          local stale = ageing > 16 and call('ZCOUNT', key, '0', format('%d', now - retention)) or 0
+          used, isPutOff = stale <= MOST_REMOVALS and used, stale > removalsLeft
+          removalsLeft = isPutOff and removalsLeft or removalsLeft - stale
+        end
       end
       if type(used) == 'number' and used + calls <= limit then
         local added
         if calls == 1 then
           added = try('ZADD', key, 'NX', nowText, member)
         else
-          local entries = {}
+          local entries, high, low = {}, sub(member, 1, -10) + 0, sub(member, -9) + 0
           for offset = 0, calls - 1 do
-            entries[2 * offset + 1], entries[2 * offset + 2] = nowText, memberAfter(member, offset)
+            local rest = (low + offset) % 1e9
+            entries[2 * offset + 1] = nowText
+            entries[2 * offset + 2] = format('%d%09d', high + (low + offset - rest) / 1e9, rest)
           end
           added = try('ZADD', key, 'NX', unpack(entries))
         end
         answer = added == calls and used
-        if not stamped and type(added) == 'number' then
-          expiry = (hasExpireTime or expiry < 0) and expiry or now + expiry
-          if hasExpireTime or expiry < now + retention or expiry > stamp + 2 then
-            local pruned = expiry == -2 or prune(key, '0', format('%d', now - retention), calls)
-            if expiry < stamp then
-              call('PEXPIREAT', key, format('%d', pruned and stamp or stamp + 3))
-            end
+        if renews and type(added) == 'number' then
+          if ageing > 0 and not isPutOff then
+            call('ZREMRANGEBYSCORE', key, '0', format('%d', now - retention))
+          end
+          if expiry <= stamp + 3 then
+            local note = isPutOff and 3 or phase > 0 and ageing == 0 and 2 or 0
+            call('PEXPIREAT', key, format('%d', stamp + note))
           end
         end
       end
@@ -114,27 +124,48 @@ end
 if finished then
   return reply
 end
+stepLengths = stepLengths
+  or {
+    take = 4 + windowCount,
+    share = 4 + windowCount,
+    peek = 2 + windowCount,
+    refund = 3,
+    giveback = 9,
+    settle = 4,
+    block = 4,
+    unblock = 2,
+    reset = 1,
+    clear = 1,
+    probe = 1,
+  }
 local max, min = math.max, math.min
 local function text(number)
   return format('%d', number)
 end
 local function partsOf(member)
-  if #member == 19 and not string.find(member, '%D') then
+  if #member == 19 and string.find(member, '^[2-9]%d*$') then
     return sub(member, 1, 13) + 0, sub(member, 14) + 0
   end
   return tonumber(sub(redis.sha1hex(member), 1, 7), 16) * 2 ^ 20 + #member, 0
 end
-local fetched = {}
 local function loadCompact()
   local pack, read = struct.pack, struct.unpack
-  local TRAILER, TRAILER_SIZE, SIGNATURE = '>I7I5BI2BI2I4', 22, 0xff524c02
-  local NOTE, NOTE_SIZE, RANGE_SIZE = '>I6I3I3I6BI2', 21, 6
-  local EXACT_RECORDS, RECORDS_BETWEEN_MERGES = 100, 48
+  local TRAILER, TRAILER_SIZE, SIGNATURE = 'I7I4I2BBI2I5', 22, 0xff524c02
+  local NOTE, NOTE_SIZE, RANGE_SIZE = '>I6I3I3I4BI2', 19, 6
+  local EXACT_RECORDS, RECORDS_BETWEEN_MERGES, MOST_EXPIRED_RECORDS = 100, 64, 32
   local LONGEST_GROWN = 1700
-  local noteLife, REFUND_NOTE_LIFE = 3, 10
-  while 2 ^ noteLife * 1000 < deadline - now + 5000 do
+  local EXPIRY_SLACK = 32
+  local noteLife = 3
+  while deadline > 0 and 2 ^ noteLife * 1000 < deadline - now + 5000 do
     noteLife = noteLife + 1
   end
+  local EXTRAS, EXTRAS_SIZE, HAS_EXTRAS = '>I6I6I6I2', 20, 128
+  local RECEIPT, RECEIPT_SIZE, RECEIPT_ID_SIZE = '>I6I7', 22, 9
+  local CONVERSION = 0x636f6e766572
+  local LONGEST_DOUBT_MS = 600000
+  local MOST_NOTES_SIZE = 65535
+  local Log = { storage = 'compact' }
+  local RECORDS_PER_CHUNK = 400
   local function widthOf(number)
     local width = 1
     while width < 7 and number >= 256 ^ width do
@@ -142,46 +173,28 @@ local function loadCompact()
     end
     return width
   end
+  local shapes = {}
   local function shapeOf(widths)
-    local unitWidth = widths % 16
-    local timeWidth = (widths - unitWidth) / 16
-    if timeWidth >= 1 and timeWidth <= 6 and unitWidth >= 1 and unitWidth <= 7 then
-      return {
-        record = '>I'
-          .. sub('123456', timeWidth, timeWidth)
-          .. 'I'
-          .. sub('1234567', unitWidth, unitWidth),
-        size = timeWidth + unitWidth,
-        timesBelow = 256 ^ timeWidth,
-        totalsBelow = unitWidth == 7 and 2 ^ 53 or 256 ^ unitWidth,
-      }
-    end
-  end
-  local function splitNotes(notes, writer)
-    local own, position = nil, string.find(notes, pack('>I6', writer), 1, true)
-    if position and position + NOTE_SIZE <= #notes + 1 then
-      local after = position + NOTE_SIZE + RANGE_SIZE * read('>I2', notes, position + NOTE_SIZE - 2)
-      own, notes = sub(notes, position, after - 1), sub(notes, 1, position - 1) .. sub(notes, after)
-    end
-    position = 1
-    while position + NOTE_SIZE <= #notes + 1 do
-      local _, _, _, at, life, ranges, after = read(NOTE, notes, position)
-      after = after + RANGE_SIZE * ranges
-      if at + 2 ^ life * 1000 > now then
-        local lasts = life > noteLife
-        return own,
-          lasts and sub(notes, after) .. sub(notes, position, after - 1) or sub(notes, position)
+    if not shapes[widths] then
+      local kind = SIGNATURE + widths * 2 ^ 32
+      local record, recordSize, timesBelow, totalsBelow
+      record = nil
+      if kind % 2 ^ 32 == SIGNATURE and kind >= 49 * 2 ^ 32 and kind < 104 * 2 ^ 32 then
+        local unitWidth = (kind - SIGNATURE) / 2 ^ 32 % 16
+        local timeWidth = ((kind - SIGNATURE) / 2 ^ 32 - unitWidth) / 16
+        if unitWidth >= 1 and unitWidth <= 7 then
+          record = '>'
+            .. sub('I1I2I3I4I5I6', 2 * timeWidth - 1, 2 * timeWidth)
+            .. sub('I1I2I3I4I5I6I7', 2 * unitWidth - 1, 2 * unitWidth)
+          recordSize, timesBelow = timeWidth + unitWidth, 256 ^ timeWidth
+          totalsBelow = unitWidth == 7 and 2 ^ 53 or 256 ^ unitWidth
+        end
       end
-      position = after
+      shapes[widths] = record
+        and { record = record, size = recordSize, timesBelow = timesBelow, totalsBelow = totalsBelow }
     end
-    return own, ''
+    return shapes[widths]
   end
-  local BLOCK, BLOCK_SIZE, HAS_BLOCK = '>I6I6I6', 18, 128
-  local RECEIPT, RECEIPT_SIZE, RECEIPT_ID_SIZE = '>I6I7', 22, 9
-  local CONVERSION = 0x636f6e766572
-  local LONGEST_DOUBT_MS = 600000
-  local Log, shapesByWidths = { storage = 'compact' }, {}
-  local RECORDS_PER_CHUNK = 400
   local function recordAt(log, nth)
     local at, total = read(log.shape.record, log.records, (nth - 1) * log.shape.size + 1)
     return log.origin + at, total
@@ -199,13 +212,20 @@ local function loadCompact()
     return low
   end
   local function recordsThrough(log, moment)
-    if moment < log.origin then
-      return 0, 0
+    local low, high, step, total, nextAt = 1, log.count + 1, 1, 0, nil
+    local record, size, records = log.shape.record, log.shape.size, log.records
+    moment = moment - log.origin
+    while low < high do
+      local nth = (low + high - (low + high) % 2) / 2
+      nth = low + step - 1 < nth and low + step - 1 or nth
+      local at, through = read(record, records, (nth - 1) * size + 1)
+      if at > moment then
+        high, nextAt = nth, at
+      else
+        low, step, total = nth + 1, step * 4, through
+      end
     end
-    local count = firstRecord(log, 1, function(at)
-      return at > moment
-    end) - 1
-    return count, count > 0 and select(2, recordAt(log, count)) or 0
+    return low - 1, total, nextAt
   end
   local function unpackRecords(log, start)
     local expired, before = recordsThrough(log, start)
@@ -263,7 +283,9 @@ local function loadCompact()
     local function isInCell(at)
       return at >= cell
     end
-    while nth > 0 do
+    local isFinal = #log.policy.windows == 1 and log.policy.longest == log.policy.retention
+    local final = isFinal and nth - RECORDS_BETWEEN_MERGES - 2 or 0
+    while nth > max(final, 0) do
       kept[#kept + 1] = sub(log.records, (nth - 1) * size + 1, nth * size)
       cell = cellOf(recordAt(log, nth))
       if nth > 1 and recordAt(log, nth - 1) >= cell then
@@ -271,6 +293,7 @@ local function loadCompact()
       end
       nth = nth - 1
     end
+    kept[#kept + 1] = sub(log.records, 1, nth * size)
     for index = 1, #kept / 2 do
       kept[index], kept[#kept + 1 - index] = kept[#kept + 1 - index], kept[index]
     end
@@ -304,12 +327,35 @@ local function loadCompact()
     end
     packRecords(log, times, units)
   end
-  local function dropExpiredRecords(log)
-    local expired, total = recordsThrough(log, now - log.policy.retention)
+  local function dropExpiredRecords(log, expired, total)
     if expired > 1 then
       log.records = pack(log.shape.record, 0, total) .. sub(log.records, expired * log.shape.size + 1)
       log.count, log.untouched = log.count - expired + 1, 0
     end
+  end
+  local REFUND_NOTE_LIFE = 10 -- 17 minutes
+  local function timeOfNote(wrapped)
+    return now - (now - wrapped + 2 ^ 31) % 2 ^ 32 + 2 ^ 31
+  end
+  local function splitNotes(notes, writer)
+    local own, position = nil, string.find(notes, pack('>I6', writer), 1, true)
+    if position and position + NOTE_SIZE <= #notes + 1 then
+      local after = position + NOTE_SIZE + RANGE_SIZE * read('>I2', notes, position + NOTE_SIZE - 2)
+      own, notes = sub(notes, position, after - 1), sub(notes, 1, position - 1) .. sub(notes, after)
+    end
+    position = 1
+    while position + NOTE_SIZE <= #notes + 1 do
+      local _, _, _, at, life, ranges, after = read(NOTE, notes, position)
+      after = after + RANGE_SIZE * ranges
+      if timeOfNote(at) + 2 ^ life * 1000 <= now then
+        position = after
+      elseif life > noteLife then
+        return own, sub(notes, after) .. sub(notes, position, after - 1)
+      else
+        return own, sub(notes, position)
+      end
+    end
+    return own, ''
   end
   local function noteOf(log, writer)
     local note = log.notes[writer]
@@ -320,6 +366,8 @@ local function loadCompact()
       if own then
         local _, ranges
         _, note.first, note.last, note.at, note.life, ranges = read(NOTE, own)
+        note.at = timeOfNote(note.at)
+        note.isNew = note.at == now and ranges == 0 and note.life == noteLife
         for index = 1, 2 * ranges do
           note.refused[index] = read('>I3', own, NOTE_SIZE + 3 * index - 2)
         end
@@ -375,14 +423,14 @@ local function loadCompact()
         for index, counter in ipairs(note.refused) do
           ranges[index] = pack('>I3', counter)
         end
-        local head = pack(NOTE, writer, note.first, note.last, note.at, note.life, #ranges / 2)
+        local head =
+          pack(NOTE, writer, note.first, note.last, note.at % 2 ^ 32, note.life, #ranges / 2)
         packed = packed .. head .. table.concat(ranges)
       end
     end
     return packed
   end
   local function newLog(key, born, widths)
-    shapesByWidths[widths] = shapesByWidths[widths] or shapeOf(widths)
     local origin = (born - born % 1000) / 1000
     return {
       format = Log,
@@ -398,7 +446,7 @@ local function loadCompact()
       origin = origin,
       expiry = 0,
       widths = widths,
-      shape = shapesByWidths[widths],
+      shape = shapeOf(widths),
       records = '',
       count = 0,
       unmerged = 0,
@@ -419,31 +467,34 @@ local function loadCompact()
     if #value < TRAILER_SIZE then
       return
     end
-    local born, expiry, widths, count, unmerged, receipts, signature =
-      read(TRAILER, value, #value - TRAILER_SIZE + 1)
+    local born, expiry, count, _, unmerged, notesSize, kind =
+      read('>' .. TRAILER, value, #value - TRAILER_SIZE + 1)
+    local signature = kind % 2 ^ 32
+    local widths = (kind - signature) / 2 ^ 32
     if signature > SIGNATURE and signature < SIGNATURE + 254 then
       error(format('LATERFORMAT The key is in stored format %d', signature % 256), 0)
     end
-    local log = newLog(key, born, widths % HAS_BLOCK)
+    local log = newLog(key, born, widths % HAS_EXTRAS)
     if signature ~= SIGNATURE or not log.shape then
       return
     end
-    local recordsEnd = count * log.shape.size
-    local blockEnd = recordsEnd + (widths >= HAS_BLOCK and BLOCK_SIZE or 0)
-    local receiptsEnd = blockEnd + receipts * RECEIPT_SIZE
-    if receiptsEnd > #value - TRAILER_SIZE then
+    local recordsEnd, notesEnd = count * log.shape.size, #value - TRAILER_SIZE - log.shape.size
+    local extrasEnd = recordsEnd
+    if widths >= HAS_EXTRAS and recordsEnd + EXTRAS_SIZE <= notesEnd then
+      local blockEnd, receipts
+      blockEnd, log.claimedUntil, log.claimant, receipts = read(EXTRAS, value, recordsEnd + 1)
+      log.blockedUntil = blockEnd > now and blockEnd or 0
+      extrasEnd = recordsEnd + EXTRAS_SIZE + receipts * RECEIPT_SIZE
+      log.receipts = sub(value, recordsEnd + EXTRAS_SIZE + 1, extrasEnd)
+    end
+    if min(notesEnd - extrasEnd, MOST_NOTES_SIZE) ~= notesSize then
       return
     end
     log.expiry, log.count, log.unmerged = expiry, count, unmerged
     log.records, log.storedSize, log.untouched = sub(value, 1, recordsEnd), #value, recordsEnd
-    log.receipts = sub(value, blockEnd + 1, receiptsEnd)
-    log.otherNotes = sub(value, receiptsEnd + 1, -TRAILER_SIZE - 1)
+    log.otherNotes = sub(value, extrasEnd + 1, notesEnd)
     if count > 0 then
       log.newest, log.total = recordAt(log, count)
-    end
-    if widths >= HAS_BLOCK then
-      log.blockedUntil, log.claimedUntil, log.claimant = read(BLOCK, value, recordsEnd + 1)
-      log.blockedUntil = log.blockedUntil > now and log.blockedUntil or 0
     end
     return log
   end
@@ -454,7 +505,8 @@ local function loadCompact()
     end
   end
   function Log.usedAfter(log, start)
-    return log.total - select(2, recordsThrough(log, start)) + log.pending
+    local _, expiredTotal = recordsThrough(log, start)
+    return log.total - expiredTotal + log.pending
   end
   function Log.lastToLeave(log, _, _, room)
     flush(log)
@@ -545,23 +597,49 @@ local function loadCompact()
     log.claimant, log.claimedUntil = writer, moment
   end
   function Log.lastsUntil(log, moment)
-    return log.expiry * 1000 >= moment
+    return log.origin + log.expiry * 1000 >= moment
+  end
+  local function tidy(log)
+    local start = now - log.policy.retention
+    local expired, total, oldest = recordsThrough(log, start)
+    local merges = log.count - expired > EXACT_RECORDS + RECORDS_BETWEEN_MERGES
+      and log.unmerged >= RECORDS_BETWEEN_MERGES
+    if merges or expired > MOST_EXPIRED_RECORDS or log.storedSize > LONGEST_GROWN then
+      dropExpiredRecords(log, expired, total)
+      if merges then
+        mergeRecords(log)
+      end
+      expired, total, oldest = recordsThrough(log, start)
+    end
+    return pack(log.shape.record, oldest or 0, total), expired
   end
   function Log.save(log)
     flush(log)
-    dropExpiredRecords(log)
-    local isLong = log.count > EXACT_RECORDS + RECORDS_BETWEEN_MERGES
-    if isLong and log.unmerged >= RECORDS_BETWEEN_MERGES then
-      mergeRecords(log)
+    local cursor, expired = tidy(log)
+    local receipts, extras, notes =
+      Log.openReceipts(log, now - log.policy.retention), '', packNotes(log)
+    if receipts > 0 or log.blockedUntil > 0 or log.claimedUntil > now then
+      extras = pack(EXTRAS, log.blockedUntil, log.claimedUntil, log.claimant, receipts)
+        .. sub(log.receipts, #log.receipts - receipts * RECEIPT_SIZE + 1)
     end
-    local receipts = Log.openReceipts(log, now - log.policy.retention)
-    local hasBlock = log.blockedUntil > 0 or log.claimedUntil > now
-    local widths = log.widths + (hasBlock and HAS_BLOCK or 0)
-    local expiry = max(log.expiry, math.ceil((log.keepUntil or now + 1) / 1000))
-    local rest = (hasBlock and pack(BLOCK, log.blockedUntil, log.claimedUntil, log.claimant) or '')
-      .. sub(log.receipts, #log.receipts - receipts * RECEIPT_SIZE + 1)
-      .. packNotes(log)
-      .. pack(TRAILER, log.born, expiry, widths, log.count, log.unmerged, receipts, SIGNATURE)
+    local kind = SIGNATURE + (log.widths + (#extras > 0 and HAS_EXTRAS or 0)) * 2 ^ 32
+    local expiry, needed = log.expiry, (log.keepUntil or now + 1) - log.origin
+    if expiry * 1000 < needed then
+      expiry = math.ceil((needed + log.policy.retention / EXPIRY_SLACK) / 1000)
+    end
+    local rest = extras
+      .. notes
+      .. cursor
+      .. pack(
+        '>' .. TRAILER,
+        log.born,
+        min(expiry, 2 ^ 32 - 1),
+        log.count,
+        expired,
+        log.unmerged,
+        min(#notes, MOST_NOTES_SIZE),
+        kind
+      )
     local size = #log.records + #rest
     if
       log.untouched > 0
@@ -579,7 +657,7 @@ local function loadCompact()
       call('SET', log.key, '', 'NX', 'PX', '1')
       try('UNLINK', log.key)
     end
-    call('SET', log.key, log.records .. rest, 'PXAT', text(expiry * 1000))
+    call('SET', log.key, log.records .. rest, 'PXAT', text(log.origin + expiry * 1000))
   end
   function Log.delete(log)
     call('SET', log.key, '', 'NX', 'PX', '1') -- fails like any write on a full server
@@ -640,6 +718,40 @@ local function loadCompact()
   return Log
 end
 local function loadSortedSet()
+  local FROM_MARKS = '1e15'
+  local hasExpireTime = redis.REDIS_VERSION_NUM ~= nil -- both came in 7.0
+  local function stampFor(retention)
+    local period = retention < 2000 and (retention + -retention % 8) / 2 or 1000 -- a multiple of 4
+    local phase = 4
+      * (
+        retention % 1000 == 0 and retention >= 2000 and retention <= 120e3 and retention / 1000
+        or retention % 60e3 == 0 and retention <= 3600e3 and 120 + retention / 60e3
+        or retention % 3600e3 == 0 and retention <= 36 * 3600e3 and 180 + retention / 3600e3
+        or retention % 86400e3 == 0 and retention <= 31 * 86400e3 and 216 + retention / 86400e3
+        or 0
+      )
+    local periodEnd = now - (now - phase) % period + period
+    local stamp = periodEnd + retention + -retention % 4
+    return stamp
+  end
+  local function memberAfter(member, offset)
+    if offset == 0 then
+      return member
+    end
+    local low = sub(member, -9) + offset
+    return format('%d%09d', sub(member, 1, -10) + (low - low % 1e9) / 1e9, low % 1e9)
+  end
+  local function prune(key, from, to, added)
+    local count, allowed =
+      call('ZCOUNT', key, from, to), math.min(removalsLeft + 2 * added, MOST_REMOVALS)
+    if count > allowed and allowed > 0 then
+      call('ZREM', key, unpack(call('ZRANGEBYSCORE', key, from, to, 'LIMIT', '0', allowed)))
+    elseif count > 0 and count <= allowed then
+      call('ZREMRANGEBYSCORE', key, from, to)
+    end
+    removalsLeft = count < removalsLeft and removalsLeft - count or 0
+    return count <= allowed
+  end
   local LEDGER = 2e15
   local NO_NODE = { at = 0, number = 0, total = 0, lastRefunded = 0 }
   local MOST_NODES_REBUILT = 128
@@ -675,8 +787,9 @@ local function loadSortedSet()
     }
   end
   local function encodeNode(node)
-    local sums = format('%012x:%d:%d:%d:', node.number, node.extra, node.total, node.refunds)
-    node.stored = sums .. format('%x:', node.lastRefunded) .. node.member
+    local layout = '%012x:%d:%d:%d:%x:'
+    node.stored = format(layout, node.number, node.extra, node.total, node.refunds, node.lastRefunded)
+      .. node.member
     return node.stored
   end
   local function saveNodes(log, nodes)
@@ -725,11 +838,14 @@ local function loadSortedSet()
     end
   end
   local function extraAfter(log, start)
-    local count = call('ZCOUNT', log.key, format('(%d', LEDGER + start), '+inf')
-    if count == 0 then
+    local oldest = log.newest
+    if oldest.at <= start then
       return 0
+    elseif oldest.number > 1 then
+      local found =
+        call('ZRANGEBYSCORE', log.key, format('(%d', LEDGER + start), '+inf', 'LIMIT', '0', '1')[1]
+      oldest = found == oldest.stored and oldest or parseNode(found, LEDGER)
     end
-    local oldest = nodeAt(log, log.newest.number + 1 - count)
     local later, number = minus(log.newest.total, oldest.total), oldest.number + 1
     while number <= log.newest.lastRefunded do
       later = minus(later, nodeAt(log, number).refunds)
@@ -794,6 +910,9 @@ local function loadSortedSet()
       newest = NO_NODE,
       nodes = {},
       added = 0,
+      policy = false,
+      changed = false,
+      keepUntil = false,
     }
     if marks > 0 then
       local blockEnd = (call('ZSCORE', key, 'block') or BLOCK) - BLOCK
@@ -962,11 +1081,14 @@ local function loadSortedSet()
     if not log.keepUntil then
       return
     end
-    local stamp, expiry = stampFor(log.policy.retention), expiryOf(log)
+    log.policy.stamp = log.policy.stamp or stampFor(log.policy.retention)
+    local stamp, expiry = log.policy.stamp, expiryOf(log)
     if expiry == stamp + 1 and log.keepUntil <= expiry then
       return
     end
-    proveWritable(log)
+    if log.added == 0 then
+      proveWritable(log)
+    end
     local wanted = log.added > 0 and pruneAll(log) and stamp + 1 or stamp + 3
     wanted = max(wanted, log.keepUntil, (expiry == stamp or expiry == stamp + 2) and 0 or expiry)
     call('PEXPIREAT', log.key, text(wanted + 1 - wanted % 2))
@@ -1055,19 +1177,22 @@ local function sortedSet()
   return loaded.sortedSet
 end
 local function find(key, policy)
-  local value = fetched[key]
-  if not value then
-    if policy.storage == 'compact' and try('ZCARD', key) == 0 then
-      return compact().create(key)
-    end
-    local log = sortedSet().open(key)
-    if log then
-      return log
-    end
-    value = try('GET', key)
+  local log = policy.storage ~= 'compact' and sortedSet().open(key)
+  if log then
+    return log
   end
-  return type(value) == 'string' and compact().open(key, value)
-    or error('WRONGTYPE The key holds something other than a log', 0)
+  local value = try('GET', key)
+  if type(value) == 'string' then
+    log = compact().open(key, value)
+  elseif not value then
+    log = compact().create(key)
+  elseif policy.storage == 'compact' then
+    if not string.find(value.err, 'WRONGTYPE', 1, true) then
+      error(value)
+    end
+    log = sortedSet().open(key)
+  end
+  return log or error('WRONGTYPE The key holds something other than a log', 0)
 end
 local function open(key, policy)
   local log = logs[key] or find(key, policy)
@@ -1098,7 +1223,7 @@ local function delete(key, policy, inSlices)
   local log = logs[key]
     or type(try('ZCARD', key)) == 'number' and { key = key, format = sortedSet() }
     or find(key, policy)
-  logs[key], fetched[key] = nil, false
+  logs[key] = nil
   return log.format.delete(log, inSlices)
 end
 local MOST_OPEN_RECEIPTS, MOST_UNITS = 10000, 2 ^ 53 - 1
@@ -1195,9 +1320,13 @@ local function decide(parts, step, calls)
     end
     fit = claimAgainst(log, step) and 0 or min(fit, fitting(part))
   end
-  for _, part in ipairs(step.verb == 'reserve' and fit > 0 and not repeats and parts or {}) do
-    if part.log.format.openReceipts(part.log, now - part.policy.longest) >= MOST_OPEN_RECEIPTS then
-      error(format('RECEIPTSFULL The key has %d open receipts', MOST_OPEN_RECEIPTS), 0)
+  if step.verb == 'reserve' and fit > 0 and not repeats then
+    for _, part in ipairs(parts) do
+      if
+        part.log.format.openReceipts(part.log, now - part.policy.longest) >= MOST_OPEN_RECEIPTS
+      then
+        error(format('RECEIPTSFULL The key has %d open receipts', MOST_OPEN_RECEIPTS), 0)
+      end
     end
   end
   local decided = repeats or fit > 0 and fit or calls
@@ -1249,6 +1378,9 @@ local function probe(key)
   if type(try('ZCARD', key)) == 'number' then
     call('ZADD', key, 'XX', '0', '')
   end
+  if STORAGE == 'compact' and call('PTTL', key) == -2 then
+    call('SET', key, '', 'XX')
+  end
   local function info(section, field)
     local report = try('INFO', section)
     return type(report) == 'string' and string.match(report, field .. ':([%w-]+)') or ''
@@ -1272,36 +1404,50 @@ local function readPolicy(storage, position)
   return policy, position + 3 + 2 * #policy.windows
 end
 local policies = { [0] = (readPolicy(STORAGE, 2)) }
+local function shorten(verdicts)
+  local verdict = verdicts[1]
+  local isSimple = #verdicts == 1 and #verdict == 6 and verdict[2] == 1 and verdict[AT] == now
+  return isSimple and type(verdict[5]) == 'number' and verdict[5] or verdicts
+end
 local function newStep(verb, member)
   local writer, counter = partsOf(member)
   return { verb = verb, member = member, offset = 0, writer = writer, counter = counter }
 end
+local asked = { parts = { {} } }
 local function runDecision(key, name, position)
-  local policy = policies[0]
-  local part = { log = open(key, policy), policy = policy, cost = 1, limits = policy.limits }
-  local calls, step = 1
-  if lengthOf(name) then
-    part.cost, part.limits = ARGV[position + 1] + 0, {}
-    for window = 1, windowCount do
-      part.limits[window] = ARGV[position + 1 + window] + 0
+  local part, policy = asked.parts[1], policies[0]
+  if position ~= asked.position then
+    asked.position, part.policy, part.cost, part.limits = position, policy, 1, policy.limits
+    if stepLengths[name] then
+      part.cost, part.limits = ARGV[position + 1] + 0, {}
+      for window = 1, windowCount do
+        part.limits[window] = ARGV[position + 1 + window] + 0
+      end
     end
-    if name == 'peek' then
-      return { peek(part) }
+    if not stepLengths[name] then
+      asked.step, asked.calls = newStep('take', name), 1
+    elseif name ~= 'peek' then
+      asked.step, asked.calls =
+        newStep(name, ARGV[position + windowCount + 3]), ARGV[position + windowCount + 2] + 0
     end
-    step, calls =
-      newStep(name, ARGV[position + windowCount + 3]), ARGV[position + windowCount + 2] + 0
-  else
-    step = newStep('take', name)
   end
-  local verdicts = {}
+  part.log = open(key, policy)
+  if name == 'peek' then
+    return { peek(part) }
+  end
+  local verdicts, step, calls = {}, asked.step, asked.calls
+  step.offset = 0
   while step.offset < calls do
-    local decided = decide({ part }, step, calls - step.offset)
+    local decided = decide(asked.parts, step, calls - step.offset)
     step.offset, verdicts[#verdicts + 1] = step.offset + decided, part.verdict
   end
-  return verdicts
+  return name == 'share' and verdicts or shorten(verdicts)
 end
 local function runStep(key, position)
   local name = ARGV[position]
+  if name == 'take' or not stepLengths[name] then
+    return runDecision(key, name, position)
+  end
   local function number(offset)
     return ARGV[position + offset] + 0
   end
@@ -1337,7 +1483,7 @@ local function runCall(parts, step, before)
     decide(parts, step, 1)
   end
   for index, part in ipairs(parts) do
-    reply[before + index + 1] = { step.verb == 'peek' and peek(part) or part.verdict }
+    reply[before + index + 1] = step.verb == 'peek' and { peek(part) } or shorten({ part.verdict })
   end
 end
 local function runAll(done, position)
@@ -1369,7 +1515,7 @@ while done < #KEYS do
     done, position = runAll(done, position)
   else
     if name then
-      lastStep, position = position, position + (lengthOf(name) or 1)
+      lastStep, position = position, position + (stepLengths[name] or 1)
     end
     done = done + 1
     if not reply[done + 1] then

@@ -17,20 +17,23 @@ local function sortedSet()
 end
 
 local function find(key, policy)
-  local value = fetched[key]
-  if not value then
-    if policy.storage == 'compact' and try('ZCARD', key) == 0 then
-      return compact().create(key)
-    end
-    local log = sortedSet().open(key)
-    if log then
-      return log
-    end
-    -- A user who may not read strings has made none of ours.
-    value = try('GET', key)
+  local log = policy.storage ~= 'compact' and sortedSet().open(key)
+  if log then
+    return log
   end
-  return type(value) == 'string' and compact().open(key, value)
-    or error('WRONGTYPE The key holds something other than a log', 0)
+  local value = try('GET', key)
+  if type(value) == 'string' then
+    log = compact().open(key, value)
+  elseif not value then
+    log = compact().create(key)
+  elseif policy.storage == 'compact' then
+    if not string.find(value.err, 'WRONGTYPE', 1, true) then
+      error(value)
+    end
+    log = sortedSet().open(key)
+  end
+  -- That includes a string under an ACL for sorted sets alone.
+  return log or error('WRONGTYPE The key holds something other than a log', 0)
 end
 
 local function open(key, policy)
@@ -69,6 +72,6 @@ local function delete(key, policy, inSlices)
   local log = logs[key]
     or type(try('ZCARD', key)) == 'number' and { key = key, format = sortedSet() }
     or find(key, policy)
-  logs[key], fetched[key] = nil, false
+  logs[key] = nil
   return log.format.delete(log, inSlices)
 end

@@ -130,9 +130,13 @@ local function decide(parts, step, calls)
     end
     fit = claimAgainst(log, step) and 0 or min(fit, fitting(part))
   end
-  for _, part in ipairs(step.verb == 'reserve' and fit > 0 and not repeats and parts or {}) do
-    if part.log.format.openReceipts(part.log, now - part.policy.longest) >= MOST_OPEN_RECEIPTS then
-      error(format('RECEIPTSFULL The key has %d open receipts', MOST_OPEN_RECEIPTS), 0)
+  if step.verb == 'reserve' and fit > 0 and not repeats then
+    for _, part in ipairs(parts) do
+      if
+        part.log.format.openReceipts(part.log, now - part.policy.longest) >= MOST_OPEN_RECEIPTS
+      then
+        error(format('RECEIPTSFULL The key has %d open receipts', MOST_OPEN_RECEIPTS), 0)
+      end
     end
   end
 

@@ -24,39 +24,57 @@ end
 
 local policies = { [0] = (readPolicy(STORAGE, 2)) }
 
+-- Calls that were all admitted now, in one window, are answered with the units in use before them.
+local function shorten(verdicts)
+  local verdict = verdicts[1]
+  local isSimple = #verdicts == 1 and #verdict == 6 and verdict[2] == 1 and verdict[AT] == now
+  return isSimple and type(verdict[5]) == 'number' and verdict[5] or verdicts
+end
+
 local function newStep(verb, member)
   local writer, counter = partsOf(member)
   return { verb = verb, member = member, offset = 0, writer = writer, counter = counter }
 end
 
+-- What the last such step asked. One step often serves many keys.
+local asked = { parts = { {} } }
+
 local function runDecision(key, name, position)
-  local policy = policies[0]
-  local part = { log = open(key, policy), policy = policy, cost = 1, limits = policy.limits }
-  local calls, step = 1
-  if lengthOf(name) then
-    part.cost, part.limits = ARGV[position + 1] + 0, {}
-    for window = 1, windowCount do
-      part.limits[window] = ARGV[position + 1 + window] + 0
+  local part, policy = asked.parts[1], policies[0]
+  if position ~= asked.position then
+    asked.position, part.policy, part.cost, part.limits = position, policy, 1, policy.limits
+    if stepLengths[name] then
+      part.cost, part.limits = ARGV[position + 1] + 0, {}
+      for window = 1, windowCount do
+        part.limits[window] = ARGV[position + 1 + window] + 0
+      end
     end
-    if name == 'peek' then
-      return { peek(part) }
+    if not stepLengths[name] then
+      asked.step, asked.calls = newStep('take', name), 1
+    elseif name ~= 'peek' then
+      asked.step, asked.calls =
+        newStep(name, ARGV[position + windowCount + 3]), ARGV[position + windowCount + 2] + 0
     end
-    step, calls =
-      newStep(name, ARGV[position + windowCount + 3]), ARGV[position + windowCount + 2] + 0
-  else
-    step = newStep('take', name)
   end
-  local verdicts = {}
+  part.log = open(key, policy)
+  if name == 'peek' then
+    return { peek(part) }
+  end
+  local verdicts, step, calls = {}, asked.step, asked.calls
+  step.offset = 0
   while step.offset < calls do
-    local decided = decide({ part }, step, calls - step.offset)
+    local decided = decide(asked.parts, step, calls - step.offset)
     step.offset, verdicts[#verdicts + 1] = step.offset + decided, part.verdict
   end
-  return verdicts
+  return name == 'share' and verdicts or shorten(verdicts)
 end
 
 -- Runs a step that has one key, and returns its answer.
 local function runStep(key, position)
   local name = ARGV[position]
+  if name == 'take' or not stepLengths[name] then
+    return runDecision(key, name, position)
+  end
   local function number(offset)
     return ARGV[position + offset] + 0
   end
@@ -95,7 +113,7 @@ local function runCall(parts, step, before)
     decide(parts, step, 1)
   end
   for index, part in ipairs(parts) do
-    reply[before + index + 1] = { step.verb == 'peek' and peek(part) or part.verdict }
+    reply[before + index + 1] = step.verb == 'peek' and { peek(part) } or shorten({ part.verdict })
   end
 end
 
@@ -131,7 +149,7 @@ while done < #KEYS do
     done, position = runAll(done, position)
   else
     if name then
-      lastStep, position = position, position + (lengthOf(name) or 1)
+      lastStep, position = position, position + (stepLengths[name] or 1)
     end
     done = done + 1
     if not reply[done + 1] then

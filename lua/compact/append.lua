@@ -1,104 +1,204 @@
--- The first pass's one change to a value: a record more.
+-- Works out how to add `units` to `key`, if its one window has room and nothing else is in the way.
+-- It sets `used`, the `bytes` to write, their `offset` unless they are the whole value, and the new
+-- `expiryText` if that moves. It is pasted in, since a function would cost each call a microsecond.
+used, offset, expiryText = nil, nil, nil
+repeat
+  local piece = try('GETRANGE', key, reach, '-1')
+  local size = #piece
 
--- Returns the writer, the first counter and the note of calls that are all admitted now.
-local function noteFor(member, calls)
-  local writer, counter = tonumber(sub(member, 1, 13)), tonumber(sub(member, 14))
-  if #member == 19 and writer and counter then
-    return writer, counter, pack(NOTE, writer, counter, counter + calls - 1, now, noteLife, 0)
+  -- The most common case by far: the key is of the kind that the one before was, has no other
+  -- writer, and has nothing due. Each field read costs time, so some are read as one.
+  if size >= tailSize then
+    local newest, total, lastWriter, counters, _, oldest, expiredTotal, born, expiryAndCount, tallies, kind =
+      read(quickRead, piece, size - tailSize + 1)
+    local at, count = now - (born - born % 1000) / 1000, expiryAndCount % 65536
+    if
+      kind == shapeKind
+      and lastWriter == writer
+      and tallies % 65536 == NOTE_SIZE
+      and counters % 2 ^ 24 < counter
+      and newest < at
+      and oldest > at - length
+      and (expiryAndCount - count) * (1000 / 65536) >= at + length
+      and total - expiredTotal + units <= limit
+      and total + units < totalsBelow
+      and at < timesBelow
+      and tallies % 2 ^ 24 < RECORDS_BETWEEN_MERGES * 65536
+      and count * recordSize < LONGEST_GROWN - tailSize
+    then
+      offset = offsets[count * recordSize]
+      if not offset then
+        offset = format('%d', count * recordSize)
+        offsets[count * recordSize] = offset
+      end
+      used, isNew = total - expiredTotal, false
+      bytes = pack(
+        quickWrite,
+        at,
+        total + units,
+        note,
+        oldest,
+        expiredTotal,
+        born,
+        expiryAndCount + 1,
+        tallies + 65536,
+        kind
+      )
+      break
+    end
   end
-end
 
-local shapes, offsets, lastExpiry, lastExpiryText = {}, {}, nil, nil
-
--- Returns the units in use and the bytes to write, then either where they go or the expiry of the
--- value that they replace. Returns nothing where the second pass must decide.
-local function append(value, length, limit, units, writer, counter, note)
-  local size, born, expiry, widths, count, unmerged, receipts, signature
-  if not note then
-    return
-  elseif value then
-    size = #value
-    if size < TRAILER_SIZE then
-      return
-    end
-    born, expiry, widths, count, unmerged, receipts, signature =
-      read(TRAILER, value, size - TRAILER_SIZE + 1)
-    if signature ~= SIGNATURE or receipts > 0 or count == 0 then
-      return
-    end
+  local newest, total, lastWriter, first, last, _, oldest, expiredTotal
+  local born, expiry, count, expired, unmerged, notesSize, kind
+  if piece == '' then
+    kind = SIGNATURE
+      + (
+          48 + (units < 2 and 1 or units < 300 and 2 or units < 8e4 and 3 or units < 2e7 and 4 or 7)
+        )
+        * 2 ^ 32
+  elseif size >= TRAILER_SIZE then
+    kind = read('>I5', piece, size - 4)
   else
-    born, expiry, widths, count, unmerged = nowMicros, 0, 48 + widthOf(200 * units), 0, 0
+    break
+  end
+  if kind ~= shapeKind then
+    -- #include compact/shape.lua
+    shapeKind, tailSize = record and kind or 0, 2 * recordSize + NOTE_SIZE + TRAILER_SIZE
+    if not record then
+      break
+    end
+    quickRead = record .. 'I6I6I7' .. record .. 'I7I6II5'
+    quickWrite = record .. 'c0' .. record .. 'I7I6II5'
+  end
+  if not record or size > 0 and size < tailSize then
+    break
+  elseif size == 0 then
+    newest, total, lastWriter, last, oldest, expiredTotal = 0, 0, writer, -1, 0, 0
+    born, expiry, count, expired, unmerged, notesSize = nowMicros, 0, 0, 0, 0, NOTE_SIZE
+  else
+    newest, total, lastWriter, first, _, oldest, expiredTotal, born, expiry, notesSize =
+      read(quickRead, piece, size - tailSize + 1)
+    first, last = (first - first % 2 ^ 24) / 2 ^ 24, first % 2 ^ 24
+    expiry, count = (expiry - expiry % 65536) / 65536, expiry % 65536
+    expired, unmerged =
+      (notesSize - notesSize % 2 ^ 24) / 2 ^ 24, (notesSize % 2 ^ 24 - notesSize % 65536) / 65536
+    notesSize = notesSize % 65536
   end
 
-  local shape = shapes[widths]
-  if not shape then
-    shape = shapeOf(widths)
-    if not shape then
-      return
+  local origin = (born - born % 1000) / 1000
+  local at, recordsSize, notes = now - origin, count * recordSize, note
+  local wholeSize = recordsSize + notesSize + recordSize + TRAILER_SIZE
+  local hasOthers = lastWriter ~= writer or notesSize ~= NOTE_SIZE
+  if size > 0 and (count == 0 or size > wholeSize or notesSize > LONGEST_GROWN) then
+    break
+  elseif
+    size > 0
+    and size < wholeSize
+    and (
+      wholeSize > LONGEST_GROWN
+      or oldest <= at - length
+      or size < tailSize + notesSize - NOTE_SIZE
+    )
+  then
+    piece, size = call('GET', key), wholeSize
+    if #piece ~= size then
+      break
     end
-    shape.withNote = shape.record .. 'I6I3I3'
-    shape.tail = shape.record .. 'c0' .. sub(TRAILER, 2)
-    shapes[widths] = shape
+    reach = size <= 400 and '-400' or reach
+  end
+  local recordsEnd = size - wholeSize + recordsSize
+
+  if hasOthers then
+    newest, total = read(record, piece, recordsEnd - recordSize + 1)
+    notes, last = sub(piece, recordsEnd + 1, recordsEnd + notesSize), -1
+    local own = string.find(notes, sub(note, 1, 6), 1, true)
+    if notesSize > 0 then
+      if (own or 1) + NOTE_SIZE > notesSize + 1 then
+        break
+      end
+      local _, ownFirst, ownLast, madeAt, life, ranges = read(NOTE, notes, own or 1)
+      -- The new note takes the place of the writer's last, or else of one that has run out.
+      local isOver = (now - madeAt) % 2 ^ 32 >= 2 ^ life * 1000 and (now - madeAt) % 2 ^ 32 < 2 ^ 31
+      if ranges > 0 or isOver and notesSize > 8 * NOTE_SIZE then
+        break
+      elseif own then
+        first, last = ownFirst, ownLast
+        notes = sub(notes, 1, own - 1) .. sub(notes, own + NOTE_SIZE)
+      elseif isOver then
+        notes = sub(notes, NOTE_SIZE + 1)
+      end
+    end
+  end
+  if last >= counter or newest > at or at >= timesBelow or total + units >= totalsBelow then
+    break -- the first means that the step was sent before
+  elseif newest == at and last >= 0 then
+    -- The last note may be of an earlier step of this very call.
+    local longer = pack('>I6I3c0', writer, first, sub(note, 10))
+    notes = hasOthers and notes .. longer or longer
+  elseif hasOthers then
+    notes = notes .. note
   end
 
-  local at, recordsEnd = now - (born - born % 1000) / 1000, count * shape.size
-  local total, expired, expiredTotal, notes = 0, 0, 0, note
-  if value then
-    local notesSize = size - TRAILER_SIZE - recordsEnd
-    if notesSize < 0 then
-      return
-    end
-    local newest, lastWriter, _, lastCounter
-    newest, total, lastWriter, _, lastCounter =
-      read(shape.withNote, value, recordsEnd - shape.size + 1)
-    if newest > at or at >= shape.timesBelow then
-      return
-    elseif lastWriter ~= writer or notesSize ~= NOTE_SIZE then
-      local own, others = splitNotes(sub(value, recordsEnd + 1, size - TRAILER_SIZE), writer)
-      lastCounter, notes = own and read('>I3', own, 10) or -1, others .. note
-    end
-    if lastCounter >= counter then
-      return -- the step was sent before
-    end
-    local position = 1
-    while at >= length and expired < count do
-      local recordAt, recordTotal
-      recordAt, recordTotal, position = read(shape.record, value, position)
-      if recordAt > at - length then
+  if oldest <= at - length then
+    local from = recordsEnd - (count - expired) * recordSize + 1
+    while expired < count do
+      local recordTotal
+      oldest, recordTotal, from = read(record, piece, from)
+      if oldest > at - length then
         break
       end
       expired, expiredTotal = expired + 1, recordTotal
     end
+    oldest = expired < count and oldest or at
   end
-
-  local used = total - expiredTotal
-  if used + units > limit or total + units >= shape.totalsBelow then
-    return
+  if total - expiredTotal + units > limit then
+    break
   elseif unmerged < RECORDS_BETWEEN_MERGES then
     unmerged = unmerged + 1
-  elseif count - expired >= EXACT_RECORDS + RECORDS_BETWEEN_MERGES then
-    return
+  elseif count - expired < EXACT_RECORDS + RECORDS_BETWEEN_MERGES then
+    unmerged = count - expired < EXACT_RECORDS and 0 or count - expired - EXACT_RECORDS + 1
+  else
+    break
   end
 
-  -- One expired record stays, for its total.
-  local dropped, renews = expired > 1 and expired - 1 or 0, expiry * 1000 < now + length
-  if renews then
-    expiry = math.ceil((now + length) / 1000)
+  local before = ''
+  if size == wholeSize and (expired > MOST_EXPIRED_RECORDS or size > LONGEST_GROWN) then
+    before = sub(piece, expired * recordSize + 1, recordsSize)
+    if expired > 0 then
+      -- One expired record stays, for its total.
+      before, count, expired = pack(record, 0, expiredTotal) .. before, count - expired + 1, 1
+    end
+  elseif size > 0 then
+    offset = offsets[recordsSize] or format('%d', recordsSize)
+    offsets[recordsSize] = offset
   end
-  count = count + 1 - dropped
-  local bytes =
-    pack(shape.tail, at, total + units, notes, born, expiry, widths, count, unmerged, 0, SIGNATURE)
-  if not renews and dropped == 0 and size <= LONGEST_GROWN and recordsEnd + #bytes >= size then
-    offsets[recordsEnd] = offsets[recordsEnd] or format('%d', recordsEnd)
-    return used, bytes, offsets[recordsEnd]
-  elseif dropped > 0 then
-    local kept = sub(value, expired * shape.size + 1, recordsEnd)
-    bytes = pack(shape.record, 0, expiredTotal) .. kept .. bytes
-  elseif value then
-    bytes = sub(value, 1, recordsEnd) .. bytes
+  if expiry * 1000 < at + length or not offset then
+    if expiry * 1000 < at + length then
+      expiry = at + length + (length - length % EXPIRY_SLACK) / EXPIRY_SLACK
+      expiry = (expiry - expiry % 1000) / 1000 + 1
+    end
+    if expiry >= 2 ^ 32 then
+      break
+    elseif origin + expiry * 1000 ~= lastExpiry then
+      lastExpiry = origin + expiry * 1000
+      lastExpiryText = format('%d', lastExpiry)
+    end
+    expiryText = lastExpiryText
   end
-  if expiry ~= lastExpiry then
-    lastExpiry, lastExpiryText = expiry, format('%d000', expiry)
+  bytes = pack(
+    quickWrite,
+    at,
+    total + units,
+    notes,
+    oldest,
+    expiredTotal,
+    born,
+    expiry * 65536 + count + 1,
+    (expired * 256 + unmerged) * 65536 + #notes,
+    kind
+  )
+  used, isNew = total - expiredTotal, size == 0
+  if not offset then
+    bytes = before .. bytes
   end
-  return used, bytes, nil, lastExpiryText
-end
+until true

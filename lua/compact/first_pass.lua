@@ -1,64 +1,53 @@
 -- The common case: one window, a key with no block or receipts, and calls that all fit.
 
--- `fetched[key]` is the key's value, or false if it holds no string.
-local fetched, repeated, finished = {}, nil, true
+local finished = true
 do
-  local keys, distinct = KEYS, 0
-  for index = 1, #KEYS do
-    local key = KEYS[index]
-    if fetched[key] == nil then
-      fetched[key], distinct = false, distinct + 1
-      if repeated then
-        keys[distinct] = key
+  -- What compact/append.lua takes, gives, and keeps from one key to the next.
+  local key, length, limit, units, writer, counter, note
+  local used, bytes, offset, expiryText, isNew
+  local offsets, lastExpiry, lastExpiryText = {}
+  local shapeKind, record, recordSize, timesBelow, totalsBelow =
+    SIGNATURE + 49 * 2 ^ 32, '>I3I1', 4, 2 ^ 24, 256
+  local quickRead, quickWrite, tailSize = '>I3BI6I6I7I3BI7I6II5', '>I3Bc0I3BI7I6II5', 49
+  -- How much of a value's end is read at first. Each byte costs time, and so does a second read.
+  local reach = KEYS[2] and '-55' or '-400'
+
+  if ARGV[firstStep] == 'policy' then
+    -- #include compact/first_pass_all.lua
+  elseif ARGV[5] ~= ARGV[2] then
+    finished = false
+  else
+    local ownLimit, nextStep, isTake, cost, calls, member, noted, keysLeftOver =
+      ARGV[6] + 0, firstStep
+    length = ARGV[5] + 0
+    for index = 1, #KEYS do
+      -- #include common/next_step.lua
+      if isTake and noted ~= nextStep then
+        noted, units = nextStep, cost * calls
+        -- #include compact/note.lua
       end
-    else
-      if not repeated then
-        repeated, keys = {}, {}
-        for earlier = 1, distinct do
-          keys[earlier] = KEYS[earlier]
+      key, used = KEYS[index], nil
+      if isTake and note and not (keysLeftOver and keysLeftOver[key]) then
+        -- #include compact/append.lua
+      end
+
+      -- If a write fails, then the second pass meets that error and reports it.
+      if used and offset then
+        if type(try('SETRANGE', key, offset, bytes)) ~= 'number' then
+          used = nil
+        elseif expiryText then
+          call('PEXPIREAT', key, expiryText)
         end
-      end
-      repeated[key] = (repeated[key] or 1) + 1
-    end
-  end
-  for from = 1, distinct, 1000 do
-    local values =
-      call('MGET', unpack(keys, from, distinct < from + 999 and distinct or from + 999))
-    for index = 1, #values do
-      fetched[keys[from + index - 1]] = values[index]
-    end
-  end
-end
-
--- #include compact/append.lua
-
-if ARGV[firstStep] == 'policy' then
-  -- #include compact/first_pass_all.lua
-else
-  local length, ownLimit, nextStep = ARGV[5] + 0, ARGV[6] + 0, firstStep
-  local isTake, cost, limit, calls, member, noted, notedCalls, writer, counter, note
-  local isRetention = ARGV[5] == ARGV[2]
-
-  for index = 1, #KEYS do
-    -- #include common/next_step.lua
-    local key, answer = KEYS[index], false
-    if isTake and isRetention and not (repeated and repeated[key]) then
-      if member ~= noted or calls ~= notedCalls then
-        noted, notedCalls = member, calls
-        writer, counter, note = noteFor(member, calls)
-      end
-      local value = fetched[key]
-      local used, bytes, offset, expiry =
-        append(value, length, limit, cost * calls, writer, counter, note)
-      if offset then
-        answer = type(try('SETRANGE', key, offset, bytes)) == 'number' and used
       elseif used then
-        -- MGET shows a sorted set as nothing, so a new key is made only if it is new.
-        local outcome = try('SET', key, bytes, 'PXAT', expiry, value and 'XX' or 'NX')
-        answer = outcome and outcome.ok and used or false
+        local outcome = try('SET', key, bytes, 'PXAT', expiryText, isNew and 'NX' or 'XX')
+        used = outcome and outcome.ok and used
+      end
+      reply[index + 1] = used or false
+      if not used then
+        finished, keysLeftOver = false, keysLeftOver or {}
+        keysLeftOver[key] = true
       end
     end
-    reply[index + 1], finished = answer, finished and answer
   end
 end
 

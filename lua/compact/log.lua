@@ -1,21 +1,22 @@
 -- Format 2 behind the log operations, which common/rules.lua lists. Changes are made to a copy in
 -- Lua, and written once at the end of the call.
 
--- the block's end, the claim's end, the claimant
-local BLOCK, BLOCK_SIZE, HAS_BLOCK = '>I6I6I6', 18, 128
+-- the block's end, the claim's end, the claimant, and the number of receipts, which follow
+local EXTRAS, EXTRAS_SIZE, HAS_EXTRAS = '>I6I6I6I2', 20, 128
 -- After the writer and the counter: the admission's time and its cost.
 local RECEIPT, RECEIPT_SIZE, RECEIPT_ID_SIZE = '>I6I7', 22, 9
 -- Stands for the writer in the note that says when the key was converted.
 local CONVERSION = 0x636f6e766572
 local LONGEST_DOUBT_MS = 600000
+-- The trailer says no more than this, however many bytes of notes there are.
+local MOST_NOTES_SIZE = 65535
 
-local Log, shapesByWidths = { storage = 'compact' }, {}
+local Log = { storage = 'compact' }
 
 -- #include compact/records.lua
 -- #include compact/notes.lua
 
 local function newLog(key, born, widths)
-  shapesByWidths[widths] = shapesByWidths[widths] or shapeOf(widths)
   local origin = (born - born % 1000) / 1000
   return {
     format = Log,
@@ -31,7 +32,7 @@ local function newLog(key, born, widths)
     origin = origin,
     expiry = 0,
     widths = widths,
-    shape = shapesByWidths[widths],
+    shape = shapeOf(widths),
     records = '',
     count = 0,
     unmerged = 0,
@@ -55,31 +56,34 @@ function Log.open(key, value)
   if #value < TRAILER_SIZE then
     return
   end
-  local born, expiry, widths, count, unmerged, receipts, signature =
-    read(TRAILER, value, #value - TRAILER_SIZE + 1)
+  local born, expiry, count, _, unmerged, notesSize, kind =
+    read('>' .. TRAILER, value, #value - TRAILER_SIZE + 1)
+  local signature = kind % 2 ^ 32
+  local widths = (kind - signature) / 2 ^ 32
   if signature > SIGNATURE and signature < SIGNATURE + 254 then
     error(format('LATERFORMAT The key is in stored format %d', signature % 256), 0)
   end
-  local log = newLog(key, born, widths % HAS_BLOCK)
+  local log = newLog(key, born, widths % HAS_EXTRAS)
   if signature ~= SIGNATURE or not log.shape then
     return
   end
-  local recordsEnd = count * log.shape.size
-  local blockEnd = recordsEnd + (widths >= HAS_BLOCK and BLOCK_SIZE or 0)
-  local receiptsEnd = blockEnd + receipts * RECEIPT_SIZE
-  if receiptsEnd > #value - TRAILER_SIZE then
+  local recordsEnd, notesEnd = count * log.shape.size, #value - TRAILER_SIZE - log.shape.size
+  local extrasEnd = recordsEnd
+  if widths >= HAS_EXTRAS and recordsEnd + EXTRAS_SIZE <= notesEnd then
+    local blockEnd, receipts
+    blockEnd, log.claimedUntil, log.claimant, receipts = read(EXTRAS, value, recordsEnd + 1)
+    log.blockedUntil = blockEnd > now and blockEnd or 0
+    extrasEnd = recordsEnd + EXTRAS_SIZE + receipts * RECEIPT_SIZE
+    log.receipts = sub(value, recordsEnd + EXTRAS_SIZE + 1, extrasEnd)
+  end
+  if min(notesEnd - extrasEnd, MOST_NOTES_SIZE) ~= notesSize then
     return
   end
   log.expiry, log.count, log.unmerged = expiry, count, unmerged
   log.records, log.storedSize, log.untouched = sub(value, 1, recordsEnd), #value, recordsEnd
-  log.receipts = sub(value, blockEnd + 1, receiptsEnd)
-  log.otherNotes = sub(value, receiptsEnd + 1, -TRAILER_SIZE - 1)
+  log.otherNotes = sub(value, extrasEnd + 1, notesEnd)
   if count > 0 then
     log.newest, log.total = recordAt(log, count)
-  end
-  if widths >= HAS_BLOCK then
-    log.blockedUntil, log.claimedUntil, log.claimant = read(BLOCK, value, recordsEnd + 1)
-    log.blockedUntil = log.blockedUntil > now and log.blockedUntil or 0
   end
   return log
 end
@@ -92,7 +96,8 @@ local function flush(log)
 end
 
 function Log.usedAfter(log, start)
-  return log.total - select(2, recordsThrough(log, start)) + log.pending
+  local _, expiredTotal = recordsThrough(log, start)
+  return log.total - expiredTotal + log.pending
 end
 
 function Log.lastToLeave(log, _, _, room)
@@ -198,24 +203,52 @@ function Log.setClaim(log, writer, moment)
 end
 
 function Log.lastsUntil(log, moment)
-  return log.expiry * 1000 >= moment
+  return log.origin + log.expiry * 1000 >= moment
+end
+
+-- Returns the cursor, which spares the first pass a search, and the number of expired records.
+local function tidy(log)
+  local start = now - log.policy.retention
+  local expired, total, oldest = recordsThrough(log, start)
+  local merges = log.count - expired > EXACT_RECORDS + RECORDS_BETWEEN_MERGES
+    and log.unmerged >= RECORDS_BETWEEN_MERGES
+  if merges or expired > MOST_EXPIRED_RECORDS or log.storedSize > LONGEST_GROWN then
+    dropExpiredRecords(log, expired, total)
+    if merges then
+      mergeRecords(log)
+    end
+    expired, total, oldest = recordsThrough(log, start)
+  end
+  return pack(log.shape.record, oldest or 0, total), expired
 end
 
 function Log.save(log)
   flush(log)
-  dropExpiredRecords(log)
-  local isLong = log.count > EXACT_RECORDS + RECORDS_BETWEEN_MERGES
-  if isLong and log.unmerged >= RECORDS_BETWEEN_MERGES then
-    mergeRecords(log)
+  local cursor, expired = tidy(log)
+  local receipts, extras, notes =
+    Log.openReceipts(log, now - log.policy.retention), '', packNotes(log)
+  if receipts > 0 or log.blockedUntil > 0 or log.claimedUntil > now then
+    extras = pack(EXTRAS, log.blockedUntil, log.claimedUntil, log.claimant, receipts)
+      .. sub(log.receipts, #log.receipts - receipts * RECEIPT_SIZE + 1)
   end
-  local receipts = Log.openReceipts(log, now - log.policy.retention)
-  local hasBlock = log.blockedUntil > 0 or log.claimedUntil > now
-  local widths = log.widths + (hasBlock and HAS_BLOCK or 0)
-  local expiry = max(log.expiry, math.ceil((log.keepUntil or now + 1) / 1000))
-  local rest = (hasBlock and pack(BLOCK, log.blockedUntil, log.claimedUntil, log.claimant) or '')
-    .. sub(log.receipts, #log.receipts - receipts * RECEIPT_SIZE + 1)
-    .. packNotes(log)
-    .. pack(TRAILER, log.born, expiry, widths, log.count, log.unmerged, receipts, SIGNATURE)
+  local kind = SIGNATURE + (log.widths + (#extras > 0 and HAS_EXTRAS or 0)) * 2 ^ 32
+  local expiry, needed = log.expiry, (log.keepUntil or now + 1) - log.origin
+  if expiry * 1000 < needed then
+    expiry = math.ceil((needed + log.policy.retention / EXPIRY_SLACK) / 1000)
+  end
+  local rest = extras
+    .. notes
+    .. cursor
+    .. pack(
+      '>' .. TRAILER,
+      log.born,
+      min(expiry, 2 ^ 32 - 1),
+      log.count,
+      expired,
+      log.unmerged,
+      min(#notes, MOST_NOTES_SIZE),
+      kind
+    )
 
   local size = #log.records + #rest
   if
@@ -235,7 +268,7 @@ function Log.save(log)
     call('SET', log.key, '', 'NX', 'PX', '1')
     try('UNLINK', log.key)
   end
-  call('SET', log.key, log.records .. rest, 'PXAT', text(expiry * 1000))
+  call('SET', log.key, log.records .. rest, 'PXAT', text(log.origin + expiry * 1000))
 end
 
 function Log.delete(log)

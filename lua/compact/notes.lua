@@ -1,6 +1,36 @@
 -- How a step that is sent again is recognised. A writer has a key in one batch at a time, so one
 -- note for each writer is enough: the range of its last batch's counters, and which were refused.
 
+local REFUND_NOTE_LIFE = 10 -- 17 minutes
+
+-- A note's time wraps around, and is taken to be within 24 days of now.
+local function timeOfNote(wrapped)
+  return now - (now - wrapped + 2 ^ 31) % 2 ^ 32 + 2 ^ 31
+end
+
+-- Returns a writer's note, or nothing, and the others' notes less some that have run out.
+local function splitNotes(notes, writer)
+  local own, position = nil, string.find(notes, pack('>I6', writer), 1, true)
+  if position and position + NOTE_SIZE <= #notes + 1 then
+    local after = position + NOTE_SIZE + RANGE_SIZE * read('>I2', notes, position + NOTE_SIZE - 2)
+    own, notes = sub(notes, position, after - 1), sub(notes, 1, position - 1) .. sub(notes, after)
+  end
+  position = 1
+  while position + NOTE_SIZE <= #notes + 1 do
+    local _, _, _, at, life, ranges, after = read(NOTE, notes, position)
+    after = after + RANGE_SIZE * ranges
+    if timeOfNote(at) + 2 ^ life * 1000 <= now then
+      position = after
+    elseif life > noteLife then
+      -- A lasting note goes to the back, or it would keep those behind it.
+      return own, sub(notes, after) .. sub(notes, position, after - 1)
+    else
+      return own, sub(notes, position)
+    end
+  end
+  return own, ''
+end
+
 local function noteOf(log, writer)
   local note = log.notes[writer]
   if not note then
@@ -10,6 +40,9 @@ local function noteOf(log, writer)
     if own then
       local _, ranges
       _, note.first, note.last, note.at, note.life, ranges = read(NOTE, own)
+      note.at = timeOfNote(note.at)
+      -- The first pass may have made it, in this very call.
+      note.isNew = note.at == now and ranges == 0 and note.life == noteLife
       for index = 1, 2 * ranges do
         note.refused[index] = read('>I3', own, NOTE_SIZE + 3 * index - 2)
       end
@@ -69,7 +102,8 @@ local function packNotes(log)
       for index, counter in ipairs(note.refused) do
         ranges[index] = pack('>I3', counter)
       end
-      local head = pack(NOTE, writer, note.first, note.last, note.at, note.life, #ranges / 2)
+      local head =
+        pack(NOTE, writer, note.first, note.last, note.at % 2 ^ 32, note.life, #ranges / 2)
       packed = packed .. head .. table.concat(ranges)
     end
   end

@@ -2,6 +2,29 @@
 
 local RECORDS_PER_CHUNK = 400
 
+-- The fewest bytes that hold a number.
+local function widthOf(number)
+  local width = 1
+  while width < 7 and number >= 256 ^ width do
+    width = width + 1
+  end
+  return width
+end
+
+local shapes = {}
+
+-- Returns nothing for widths that no log has.
+local function shapeOf(widths)
+  if not shapes[widths] then
+    local kind = SIGNATURE + widths * 2 ^ 32
+    local record, recordSize, timesBelow, totalsBelow
+    -- #include compact/shape.lua
+    shapes[widths] = record
+      and { record = record, size = recordSize, timesBelow = timesBelow, totalsBelow = totalsBelow }
+  end
+  return shapes[widths]
+end
+
 -- Returns the time and the running total of the nth record.
 local function recordAt(log, nth)
   local at, total = read(log.shape.record, log.records, (nth - 1) * log.shape.size + 1)
@@ -23,15 +46,22 @@ local function firstRecord(log, low, holds)
   return low
 end
 
--- Returns how many records there are up to a time, and their units.
+-- Returns how many records there are up to a time, their units, and the time of the next.
 local function recordsThrough(log, moment)
-  if moment < log.origin then
-    return 0, 0
+  local low, high, step, total, nextAt = 1, log.count + 1, 1, 0, nil
+  local record, size, records = log.shape.record, log.shape.size, log.records
+  moment = moment - log.origin
+  while low < high do
+    local nth = (low + high - (low + high) % 2) / 2
+    nth = low + step - 1 < nth and low + step - 1 or nth
+    local at, through = read(record, records, (nth - 1) * size + 1)
+    if at > moment then
+      high, nextAt = nth, at
+    else
+      low, step, total = nth + 1, step * 4, through
+    end
   end
-  local count = firstRecord(log, 1, function(at)
-    return at > moment
-  end) - 1
-  return count, count > 0 and select(2, recordAt(log, count)) or 0
+  return low - 1, total, nextAt
 end
 
 -- Returns the times and the units of the records after `start`.
@@ -99,7 +129,10 @@ local function mergeRecords(log)
   local function isInCell(at)
     return at >= cell
   end
-  while nth > 0 do
+  -- With one window, cells never grow, so what the last merge left is final.
+  local isFinal = #log.policy.windows == 1 and log.policy.longest == log.policy.retention
+  local final = isFinal and nth - RECORDS_BETWEEN_MERGES - 2 or 0
+  while nth > max(final, 0) do
     kept[#kept + 1] = sub(log.records, (nth - 1) * size + 1, nth * size)
     cell = cellOf(recordAt(log, nth))
     if nth > 1 and recordAt(log, nth - 1) >= cell then
@@ -108,6 +141,7 @@ local function mergeRecords(log)
     end
     nth = nth - 1
   end
+  kept[#kept + 1] = sub(log.records, 1, nth * size)
   for index = 1, #kept / 2 do
     kept[index], kept[#kept + 1 - index] = kept[#kept + 1 - index], kept[index]
   end
@@ -146,8 +180,7 @@ local function adjustRecords(log, at, change)
 end
 
 -- One expired record stays, for its total. Its time says no more than "since the key was made".
-local function dropExpiredRecords(log)
-  local expired, total = recordsThrough(log, now - log.policy.retention)
+local function dropExpiredRecords(log, expired, total)
   if expired > 1 then
     log.records = pack(log.shape.record, 0, total) .. sub(log.records, expired * log.shape.size + 1)
     log.count, log.untouched = log.count - expired + 1, 0

@@ -46,8 +46,9 @@ local function parseNode(stored, score)
 end
 
 local function encodeNode(node)
-  local sums = format('%012x:%d:%d:%d:', node.number, node.extra, node.total, node.refunds)
-  node.stored = sums .. format('%x:', node.lastRefunded) .. node.member
+  local layout = '%012x:%d:%d:%d:%x:'
+  node.stored = format(layout, node.number, node.extra, node.total, node.refunds, node.lastRefunded)
+    .. node.member
   return node.stored
 end
 
@@ -104,11 +105,14 @@ local function nodeOf(log, member, at)
 end
 
 local function extraAfter(log, start)
-  local count = call('ZCOUNT', log.key, format('(%d', LEDGER + start), '+inf')
-  if count == 0 then
+  local oldest = log.newest
+  if oldest.at <= start then
     return 0
+  elseif oldest.number > 1 then
+    local found =
+      call('ZRANGEBYSCORE', log.key, format('(%d', LEDGER + start), '+inf', 'LIMIT', '0', '1')[1]
+    oldest = found == oldest.stored and oldest or parseNode(found, LEDGER)
   end
-  local oldest = nodeAt(log, log.newest.number + 1 - count)
   local later, number = minus(log.newest.total, oldest.total), oldest.number + 1
   while number <= log.newest.lastRefunded do
     later = minus(later, nodeAt(log, number).refunds)

@@ -23,6 +23,9 @@ function Log.open(key)
     newest = NO_NODE,
     nodes = {},
     added = 0,
+    policy = false,
+    changed = false,
+    keepUntil = false,
   }
   if marks > 0 then
     local blockEnd = (call('ZSCORE', key, 'block') or BLOCK) - BLOCK
@@ -219,11 +222,14 @@ function Log.save(log)
     return
   end
   -- A key that may have marks gets an odd expiry. The stamp + 1 says that it was pruned.
-  local stamp, expiry = stampFor(log.policy.retention), expiryOf(log)
+  log.policy.stamp = log.policy.stamp or stampFor(log.policy.retention)
+  local stamp, expiry = log.policy.stamp, expiryOf(log)
   if expiry == stamp + 1 and log.keepUntil <= expiry then
     return
   end
-  proveWritable(log)
+  if log.added == 0 then
+    proveWritable(log)
+  end
   local wanted = log.added > 0 and pruneAll(log) and stamp + 1 or stamp + 3
   wanted = max(wanted, log.keepUntil, (expiry == stamp or expiry == stamp + 2) and 0 or expiry)
   call('PEXPIREAT', log.key, text(wanted + 1 - wanted % 2))

@@ -4,12 +4,9 @@
 local STORAGE = 'sorted-set'
 
 -- #include common/header.lua
--- #include sorted_set/upkeep.lua
 -- #include sorted_set/first_pass.lua
 
 -- #include common/tools.lua
-
-local fetched = {}
 
 local function loadCompact()
   -- #include compact/layout.lua
@@ -17,6 +14,7 @@ local function loadCompact()
 end
 
 local function loadSortedSet()
+  -- #include sorted_set/upkeep.lua
   -- #include sorted_set/log.lua
 end
 
