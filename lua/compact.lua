@@ -29,7 +29,7 @@ while deadline > 0 and 2 ^ noteLife * 1000 < deadline - now + 5000 do
 end
 local finished = true
 do
-  local key, length, limit, units, writer, counter, note
+  local key, length, limit, units, writer, counter, note, firstWriter, firstCounter, lowestCounter
   local used, bytes, offset, expiryText, isNew
   local offsets, lastExpiry, lastExpiryText = {}
   local shapeKind, record, recordSize, timesBelow, totalsBelow =
@@ -50,6 +50,8 @@ do
       local answers, writes, written, earlierParts = {}, {}, 0, {}
       writer, counter, note = tonumber(sub(member, 1, 13)), tonumber(sub(member, 14)), nil
       if #member == 19 and writer and writer >= 2e12 and counter then
+        firstWriter, firstCounter = firstWriter or writer, firstCounter or counter
+        lowestCounter = writer == firstWriter and firstCounter <= counter and firstCounter or 0
         note = pack(NOTE, writer, counter, counter + calls - 1, now % 2 ^ 32, noteLife, 0)
       end
       for index = 1, #KEYS + 1 do
@@ -82,8 +84,8 @@ do
                 kind == shapeKind
                 and lastWriter == writer
                 and tallies % 65536 == NOTE_SIZE
-                and counters % 2 ^ 24 < counter
-                and newest < at
+                and counters % 2 ^ 24 < lowestCounter
+                and newest <= at
                 and oldest > at - length
                 and (expiryAndCount - count) * (1000 / 65536) >= at + length
                 and total - expiredTotal + units <= limit
@@ -340,6 +342,8 @@ do
         noted, units = nextStep, cost * calls
         writer, counter, note = tonumber(sub(member, 1, 13)), tonumber(sub(member, 14)), nil
         if #member == 19 and writer and writer >= 2e12 and counter then
+          firstWriter, firstCounter = firstWriter or writer, firstCounter or counter
+          lowestCounter = writer == firstWriter and firstCounter <= counter and firstCounter or 0
           note = pack(NOTE, writer, counter, counter + calls - 1, now % 2 ^ 32, noteLife, 0)
         end
       end
@@ -357,8 +361,8 @@ do
               kind == shapeKind
               and lastWriter == writer
               and tallies % 65536 == NOTE_SIZE
-              and counters % 2 ^ 24 < counter
-              and newest < at
+              and counters % 2 ^ 24 < lowestCounter
+              and newest <= at
               and oldest > at - length
               and (expiryAndCount - count) * (1000 / 65536) >= at + length
               and total - expiredTotal + units <= limit

@@ -16,8 +16,8 @@ repeat
       kind == shapeKind
       and lastWriter == writer
       and tallies % 65536 == NOTE_SIZE
-      and counters % 2 ^ 24 < counter
-      and newest < at
+      and counters % 2 ^ 24 < lowestCounter
+      and newest <= at
       and oldest > at - length
       and (expiryAndCount - count) * (1000 / 65536) >= at + length
       and total - expiredTotal + units <= limit

@@ -3,7 +3,7 @@
 local finished = true
 do
   -- What compact/append.lua takes, gives, and keeps from one key to the next.
-  local key, length, limit, units, writer, counter, note
+  local key, length, limit, units, writer, counter, note, firstWriter, firstCounter, lowestCounter
   local used, bytes, offset, expiryText, isNew
   local offsets, lastExpiry, lastExpiryText = {}
   local shapeKind, record, recordSize, timesBelow, totalsBelow =

@@ -52,6 +52,11 @@ pub enum Choice {
     Hold,
 }
 
+/// `memcmp` is slow on the dangling pointer of an empty string, and most have only that node.
+fn is_same(a: &str, b: &str) -> bool {
+    a.len() == b.len() && (a.is_empty() || a == b)
+}
+
 #[derive(Default)]
 pub struct KeyQueues {
     places: Slab<Place>,
@@ -102,7 +107,7 @@ impl KeyQueues {
             }
         }
         let name = node.as_deref().unwrap_or_default();
-        let lane = self.lanes.iter().position(|lane| *lane.node == *name).unwrap_or_else(|| {
+        let lane = self.lanes.iter().position(|lane| is_same(&lane.node, name)).unwrap_or_else(|| {
             self.lanes.push(Lane { node: name.into(), ready: VecDeque::new(), out: 0 });
             self.lanes.len() - 1
         });
