@@ -141,8 +141,29 @@ function audits({ product, features, topology, name, create, recorder, random })
       if (isAtomic && !fills) audit.twin = b.prefix;
       end(audit);
     },
+
+    async 'combine and settle'({ pairs, storage }, id) {
+      const { a, b, quota } = pick(pairs);
+      const audit = begin(a, id, storage);
+      const keys = [audit.key, b.buildKey(id)];
+      const tell = (name, detail, make) => call(audit, name, detail, make, keys);
+      const { isDecided, value } = await tell('combined reserve', 4, () =>
+        quota.reserve(id, { cost: 4 }),
+      );
+      expectUsed(audit, 4, isDecided);
+      if (isDecided) {
+        await pause();
+        const [cost, refunds] = [random(4), random(2) === 0];
+        const make = () =>
+          refunds ? quota.refund(value, 4 - cost) : quota.settle(value.receipt, 2 * cost);
+        const change = await tell(refunds ? 'refund' : 'settle', cost, make);
+        expectUsed(audit, refunds ? cost : 2 * cost, change.isDecided);
+      }
+      audit.chargedBy = Date.now();
+      end(audit);
+    },
   };
-  const told = Object.keys(stories).filter((story) => features[story] !== false);
+  const told = Object.keys(stories).filter((story) => features[story.split(' ')[0]] !== false);
 
   /** Settles another process's receipt twice, at different costs. The first that is made stands. */
   async function settle({ audit, receipt }) {

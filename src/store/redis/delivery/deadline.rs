@@ -189,6 +189,14 @@ impl Deadline {
         Error::new(Code::Timeout, format!("Redis did not answer within {timeout} ms"))
     }
 
+    /// What to report when the deadline cuts a try short. If that try had little time, the failure
+    /// of the one before says more than a timeout would.
+    pub fn reason(&self, earlier: Option<(Error, Instant)>) -> Error {
+        let Deadlines { server, timeout, .. } = &*self.deadlines;
+        let recent = earlier.filter(|(_, at)| server.clock.now() - *at < *timeout / 4);
+        recent.map_or_else(|| self.timed_out(), |(error, _)| error)
+    }
+
     fn may_renew(&self) -> bool {
         self.renewals.replace(self.renewals.get().saturating_add(1)) < MOST_RENEWALS
     }

@@ -183,7 +183,7 @@ impl Prober {
         let Server { transport, clock, .. } = &*self.server;
         let deadline =
             self.deadlines.begin(self.server.load(&transport.node_of(&key)), clock.now());
-        let mut tries = 0;
+        let (mut tries, mut earlier) = (0, None);
         loop {
             let node = transport.node_of(&key);
             let is_first = !anew && self.health.borrow().clock(&node).is_none();
@@ -199,13 +199,14 @@ impl Prober {
                     return Ok(());
                 }
                 Some(Err(failure)) => failure,
-                None => deadline.timed_out().into(),
+                None => deadline.reason(earlier).into(),
             };
             if failure.remedy == Remedy::None || deadline.on(self.pause(tries)).await.is_none() {
                 self.mark_down(&node, &key, &failure.error, false);
                 return Err(failure.error);
             }
             tries += 1;
+            earlier = Some((failure.error, clock.now()));
         }
     }
 

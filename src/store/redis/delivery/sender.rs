@@ -99,7 +99,7 @@ impl Sender {
     }
 
     async fn deliver(self: Rc<Self>, mut call: ScriptCall) {
-        let (deadline, mut tries) = (call.deadline.clone(), 0);
+        let (deadline, mut tries, mut earlier) = (call.deadline.clone(), 0, None);
         loop {
             let key = call.operations[0].key().clone();
             let node = self.server.transport.node_of(&key);
@@ -108,7 +108,7 @@ impl Sender {
                 Some(Ok(Next::SendAgain)) => continue,
                 Some(Ok(Next::Split(grouping))) => return self.split(call, grouping, true),
                 Some(Err(failure)) => failure,
-                None => Failure { in_doubt: true, ..deadline.timed_out().into() },
+                None => Failure { in_doubt: true, ..deadline.reason(earlier).into() },
             };
             if let Some(its_deadline) = call.unanswered.take().filter(|_| failure.in_doubt) {
                 call.in_doubt.get_or_insert(its_deadline);
@@ -148,6 +148,7 @@ impl Sender {
                 return self.fail(call.operations, &failure.error);
             }
             tries += 1;
+            earlier = Some((failure.error, self.server.clock.now()));
         }
     }
 
