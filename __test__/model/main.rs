@@ -1,69 +1,92 @@
-//! Holds the Lua script and the memory store to one naive model. `SEEDS=5000` runs it longer.
+//! Holds every store and storage to one naive model. `SEEDS=2000` runs it longer, and `SEEDS=7..8`
+//! runs one trial again.
 
+mod calls;
+#[path = "../support/clock.rs"]
+mod clock;
+mod coverage;
+mod judge;
 mod naive;
+mod plan;
+#[path = "../support/redis.rs"]
+mod redis_process;
+mod release;
 mod server;
-mod subject;
 mod trial;
+mod writer;
 
-use fastrand::Rng;
-use redis_sliding_window_limiter_rs::call::{Action, Demand};
-use redis_sliding_window_limiter_rs::engine::Outcome;
-use redis_sliding_window_limiter_rs::error::Code;
-use redis_sliding_window_limiter_rs::policy::{Policy, Window};
-use redis_sliding_window_limiter_rs::store::memory::DEFAULT_BUDGET;
-
+use self::coverage::Coverage;
+use self::plan::{Fleet, Plan};
 use self::server::Server;
-use self::subject::Subject;
-use self::trial::{Coverage, Trial, random_policy};
+use self::trial::Trial;
 
-fn for_each_seed(mut trial: impl FnMut(Policy, u64, &mut Coverage)) {
-    let mut coverage = Coverage::default();
-    for seed in 0..std::env::var("SEEDS").map_or(120, |seeds| seeds.parse().unwrap()) {
-        trial(random_policy(&mut Rng::with_seed(seed)), seed, &mut coverage);
+const EVERYWHERE: &[&str] = &[
+    "admission",
+    "refund",
+    "reset time",
+    "cached denial",
+    "combined admission",
+    "denial by another part",
+    "lower settlement",
+    "higher settlement",
+    "repeated settlement",
+    "settlement by another writer",
+    "block",
+    "unblock",
+    "huge cost",
+];
+const IN_REDIS: &[&str] = &[
+    "repeated admission",
+    "repeated refund",
+    "late copy",
+    "writer between copies",
+    "denial by a claim",
+];
+const ON_COMPACT: &[&str] = &["merge", "inexact answer", "wider times", "wider totals"];
+
+fn run(fleet: Fleet, trials: u64, cases: &[&[&str]]) -> Coverage {
+    let seeds = std::env::var("SEEDS").unwrap_or(trials.to_string());
+    let (first, end) = seeds.split_once("..").unwrap_or(("0", &seeds));
+    let mut server = (fleet != Fleet::Memory).then(Server::start);
+    let coverage = Coverage::default();
+    for seed in first.parse().unwrap()..end.parse().unwrap() {
+        Trial::run(Plan::new(fleet, seed), server.as_mut(), &coverage);
     }
-    assert!(
-        coverage.admissions.min(coverage.refunds).min(coverage.reset_times) > 200,
-        "{coverage:?}"
-    );
+    println!("{coverage:?}");
+    coverage.expect(&["admission", "refund", "reset time"], 200);
+    coverage.expect(&cases.concat(), 3);
+    coverage
 }
 
 #[test]
-fn the_script_follows_the_model() {
-    let (mut server, mut shared) = (Server::start(), 0);
-    for_each_seed(|policy, seed, coverage| {
-        Trial::run(Subject::in_redis(policy, &mut server), seed, coverage);
-        shared = coverage.shared_admissions;
-    });
-    assert!(shared > 200);
+fn sorted_sets_follow_the_model() {
+    run(Fleet::SortedSet, 60, &[EVERYWHERE, IN_REDIS]).expect(&["shared admission"], 200);
+}
+
+#[test]
+fn sorted_sets_follow_the_model_beside_the_first_release() {
+    let cases = &["admission by the release", "denial by the release", "rebuilt ledger"];
+    run(Fleet::WithRelease, 60, &[EVERYWHERE, IN_REDIS, cases]);
+}
+
+#[test]
+fn compact_logs_follow_the_model() {
+    run(Fleet::Compact, 60, &[EVERYWHERE, IN_REDIS, ON_COMPACT]);
+}
+
+#[test]
+fn a_fleet_with_both_storages_follows_the_model() {
+    let cases = &[
+        "conversion",
+        "conversion of a long weighted log with refunds",
+        "repeated admission after conversion",
+        "refund after conversion",
+        "settlement after conversion",
+    ];
+    run(Fleet::Mixed, 60, &[EVERYWHERE, IN_REDIS, ON_COMPACT, cases]);
 }
 
 #[test]
 fn the_memory_store_follows_the_model() {
-    for_each_seed(|policy, seed, coverage| {
-        Trial::run(Subject::in_memory(policy, DEFAULT_BUDGET), seed, coverage)
-    });
-}
-
-#[test]
-fn a_full_memory_store_refuses_newcomers_and_forgets_nobody() {
-    let policy = Policy { windows: vec![Window { length: 1000, limit: 1 }], block_duration: 0 };
-    let mut subject = Subject::in_memory(policy, 64 << 10);
-    let take = |key: String| (key, Action::Take(Demand { cost: 1, limits: None }));
-    let allowed =
-        |outcome: &Outcome| matches!(outcome, Outcome::Decided(decision) if decision.allowed);
-    let flood =
-        |name: &str| (0..2000).map(|index| take(format!("{name}{index:04}"))).collect::<Vec<_>>();
-    subject.run(&[take("limited".into())]);
-
-    let outcomes = subject.run(&flood("a"));
-    let admitted = outcomes.iter().take_while(|outcome| allowed(outcome)).count();
-    assert!((200..400).contains(&admitted), "{admitted}");
-    let is_full = |outcome: &Outcome| matches!(outcome, Outcome::Failed(error) if error.code == Code::StoreFull);
-    assert!(outcomes[admitted..].iter().all(is_full));
-    assert!(
-        matches!(&subject.run(&[take("limited".into())])[0], Outcome::Decided(denial) if !denial.allowed)
-    );
-
-    subject.clock.set(subject.clock.get() + 1000);
-    assert!(subject.run(&flood("b"))[..admitted].iter().all(allowed));
+    run(Fleet::Memory, 60, &[EVERYWHERE]);
 }

@@ -1,67 +1,137 @@
-//! A real Redis, running the real script under a clock that the test sets.
+//! A real Redis, running the real scripts under a clock that the test sets.
 
-use std::io::{BufRead, BufReader};
-use std::net::TcpListener;
-use std::process::{Child, Command, Stdio};
+use std::collections::HashMap;
 
-use redis::{Connection, Script, Value};
-use redis_sliding_window_limiter_rs::store::redis::script::SOURCE;
+use redis::{Script, Value};
+use redis_sliding_window_limiter_rs::model::policy::Storage;
+use redis_sliding_window_limiter_rs::store::redis::format::Format;
 
-/// The time is the last argument. It is far in the future, so Redis expires nothing by itself and
-/// this deletes what would have expired by then.
-const CLOCK: &str = "
-local real, testNow = redis, tonumber(table.remove(ARGV))
+use crate::redis_process::Redis;
+use crate::release;
+
+/// The time comes in the last two arguments. It is far in the future, so Redis expires nothing by
+/// itself and this deletes what would have expired by then.
+const BEFORE: &str = "
+local real, testMicros, testNow = redis, tonumber(table.remove(ARGV)), tonumber(table.remove(ARGV))
 local function expiryOf(key)
   if real.REDIS_VERSION_NUM then return real.call('PEXPIRETIME', key) end
   local time, left = real.call('TIME'), real.call('PTTL', key)
   return left < 0 and left or time[1] * 1000 + math.floor(time[2] / 1000) + left
 end
 for _, key in ipairs(KEYS) do
-  local expiry = expiryOf(key)
-  assert(expiry ~= -1, 'a key has no expiry')
-  if expiry + (real.REDIS_VERSION_NUM and 0 or 50) < testNow then real.call('DEL', key) end
+  if expiryOf(key) + (real.REDIS_VERSION_NUM and 0 or 50) < testNow then real.call('DEL', key) end
 end
-local redis = { pcall = real.pcall, REDIS_VERSION_NUM = real.REDIS_VERSION_NUM }
+local redis = { pcall = real.pcall, sha1hex = real.sha1hex }
+redis.REDIS_VERSION_NUM = real.REDIS_VERSION_NUM
 function redis.call(name, ...)
-  if name == 'TIME' then return { math.floor(testNow / 1000), testNow % 1000 * 1000 } end
+  if name == 'TIME' then
+    return { math.floor(testNow / 1000), testNow % 1000 * 1000 + testMicros }
+  end
   if name ~= 'PTTL' then return real.call(name, ...) end
   local expiry = expiryOf(...)
   return expiry < 0 and expiry or math.max(0, expiry - testNow)
 end
+local reply = (function()
 ";
 
+/// Adds what each key now holds: a compact log's size and trailer, or a sorted set's ledger size.
+const AFTER: &str = "
+end)()
+local stored = {}
+for index, key in ipairs(KEYS) do
+  assert(expiryOf(key) ~= -1, 'a key has no expiry')
+  if real.call('TYPE', key).ok == 'string' then
+    local trailer = real.call('GETRANGE', key, -22, -1)
+    stored[index] = { real.call('STRLEN', key), struct.unpack('>I7I5BI2BI2', trailer) }
+  else
+    stored[index] = { real.call('ZCARD', key), real.call('ZCOUNT', key, '2e15', '+inf') }
+  end
+end
+return { reply, stored }
+";
+
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Stored {
+    #[default]
+    Nothing,
+    SortedSet {
+        nodes: u64,
+    },
+    Compact(Compact),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Compact {
+    pub born: u64,
+    pub time_width: u64,
+    pub total_width: u64,
+    pub records: u64,
+    pub unmerged: u64,
+    /// Without receipts and notes.
+    pub log_bytes: u64,
+    pub note_bytes: u64,
+}
+
+impl Stored {
+    fn read(numbers: Vec<u64>) -> Self {
+        match numbers[..] {
+            [0, 0] => Self::Nothing,
+            [_, nodes] => Self::SortedSet { nodes },
+            [size, born, _, widths, records, unmerged, receipts, _] => {
+                let (time_width, total_width) = (widths / 16 % 8, widths % 16);
+                let log_bytes = records * (time_width + total_width) + widths / 128 * 18 + 22;
+                let note_bytes = size - log_bytes - receipts * 22;
+                Self::Compact(Compact {
+                    born,
+                    time_width,
+                    total_width,
+                    records,
+                    unmerged,
+                    log_bytes,
+                    note_bytes,
+                })
+            }
+            _ => panic!("{numbers:?}"),
+        }
+    }
+}
+
 pub struct Server {
-    process: Child,
-    connection: Connection,
-    script: Script,
+    redis: Redis,
+    /// By the hash of the script that each one wraps.
+    scripts: HashMap<String, Script>,
+    /// The last call's millisecond, and its microseconds.
+    time: (u64, u64),
 }
 
 impl Server {
     pub fn start() -> Self {
-        let program = std::env::var("REDIS_SERVER").unwrap_or("redis-server".into());
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-        let mut process = Command::new(program)
-            .args(["--bind", "127.0.0.1", "--save", "", "--port", &port.to_string()])
-            .stdout(Stdio::piped())
-            .spawn()
-            .expect("no redis-server: run `npm test`, which gets one");
-        let mut log = BufReader::new(process.stdout.as_mut().unwrap()).lines();
-        assert!(log.any(|line| line.unwrap().contains("Ready to accept")), "Redis did not start");
-        let connection =
-            redis::Client::open(("127.0.0.1", port)).unwrap().get_connection().unwrap();
-        Self { process, connection, script: Script::new(&format!("{CLOCK}{SOURCE}")) }
+        let [first, second] = [Storage::SortedSet, Storage::Compact].map(Format::of);
+        let scripts = [first.script, second.script, release::SCRIPT].map(|source| {
+            (Script::new(source).get_hash().into(), Script::new(&[BEFORE, source, AFTER].concat()))
+        });
+        Self { redis: Redis::start().0, scripts: scripts.into(), time: (0, 0) }
     }
 
-    /// `words` is an `EVALSHA` command.
-    pub fn run(&mut self, words: &[String], now: u64) -> Value {
+    /// `words` is an `EVALSHA` command. Returns its reply, and what each of its keys then holds.
+    pub fn run(&mut self, words: &[String], now: u64) -> (Value, Vec<Stored>) {
+        self.time = (now, if self.time.0 == now { self.time.1 + 1 } else { 0 });
+        assert!(self.time.1 < 1000, "too many calls in one millisecond");
         let (keys, arguments) = words[3..].split_at(words[2].parse().unwrap());
-        self.script.key(keys).arg(arguments).arg(now).invoke(&mut self.connection).unwrap()
+        let mut call = self.scripts[&words[1]].key(keys);
+        call.arg(arguments).arg(self.time);
+        let (reply, stored): (_, Vec<_>) = call.invoke(&mut self.redis.connection).unwrap();
+        (reply, stored.into_iter().map(Stored::read).collect())
     }
-}
 
-impl Drop for Server {
-    fn drop(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
+    /// For commands that need no clock.
+    pub fn run_plain<'a>(&mut self, commands: impl Iterator<Item = &'a [String]>) -> Vec<Value> {
+        let mut pipeline = redis::pipe();
+        commands.for_each(|words| _ = pipeline.cmd(&words[0]).arg(&words[1..]));
+        pipeline.query(&mut self.redis.connection).unwrap()
+    }
+
+    pub fn score(&mut self, key: &str, member: u64) -> Option<u64> {
+        redis::cmd("ZSCORE").arg(key).arg(member).query(&mut self.redis.connection).unwrap()
     }
 }

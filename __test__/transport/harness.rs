@@ -1,8 +1,5 @@
 //! A real Redis, and a network that leads to it.
 
-use std::io::{BufRead, BufReader};
-use std::net::TcpListener;
-use std::process::{Child, Command, Stdio};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Wake;
@@ -10,7 +7,7 @@ use std::thread::{self, Thread};
 use std::time::Duration;
 
 use futures::FutureExt;
-use redis::{Cmd, Connection, FromRedisValue, InfoDict, Value};
+use redis::{Cmd, FromRedisValue, InfoDict, Value};
 use redis_sliding_window_limiter_rs::runtime::executor::{Executor, Spawner};
 use redis_sliding_window_limiter_rs::store::redis::transport::Transport;
 use redis_sliding_window_limiter_rs::store::redis::transport::failure::Failure;
@@ -18,9 +15,10 @@ use redis_sliding_window_limiter_rs::store::redis::transport::network::Network;
 use redis_sliding_window_limiter_rs::store::redis::transport::network::url::Target;
 use tokio::time::{sleep, timeout};
 
+use crate::redis_process::Redis;
+
 pub struct Server {
-    process: Child,
-    admin: Connection,
+    redis: Redis,
     pub address: String,
     pub spawner: Spawner,
 }
@@ -51,17 +49,8 @@ pub fn with_server(test: impl AsyncFnOnce(Server) + 'static) {
 
 impl Server {
     fn start(spawner: Spawner) -> Self {
-        let program = std::env::var("REDIS_SERVER").unwrap_or("redis-server".into());
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-        let mut process = Command::new(program)
-            .args(["--bind", "127.0.0.1", "--save", "", "--port", &port.to_string()])
-            .stdout(Stdio::piped())
-            .spawn()
-            .expect("no redis-server: run `npm test`, which gets one");
-        let mut log = BufReader::new(process.stdout.as_mut().unwrap()).lines();
-        assert!(log.any(|line| line.unwrap().contains("Ready to accept")), "Redis did not start");
-        let admin = redis::Client::open(("127.0.0.1", port)).unwrap().get_connection().unwrap();
-        Self { process, admin, address: format!("127.0.0.1:{port}"), spawner }
+        let (redis, address) = Redis::start();
+        Self { redis, address, spawner }
     }
 
     /// `HERE` in the URL stands for this server.
@@ -71,7 +60,7 @@ impl Server {
     }
 
     pub fn admin<T: FromRedisValue>(&mut self, words: &str) -> T {
-        command(words).query(&mut self.admin).unwrap()
+        command(words).query(&mut self.redis.connection).unwrap()
     }
 
     pub fn stat(&mut self, name: &str) -> u64 {
@@ -80,15 +69,8 @@ impl Server {
 
     #[cfg(unix)]
     pub fn signal(&self, name: &str) {
-        let script = format!("kill -{name} {}", self.process.id());
-        assert!(Command::new("sh").args(["-c", &script]).status().unwrap().success());
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
+        let script = format!("kill -{name} {}", self.redis.process.id());
+        assert!(std::process::Command::new("sh").args(["-c", &script]).status().unwrap().success());
     }
 }
 

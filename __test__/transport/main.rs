@@ -2,4 +2,6 @@
 
 mod harness;
 mod network;
+#[path = "../support/redis.rs"]
+mod redis_process;
 mod url;
