@@ -821,6 +821,7 @@ local function loadCompact()
     elseif counter < note.first then
       error('A later step of the same writer has been run', 0)
     end
+    note.isNew = true
     local refused, last = note.refused, note.last
     for index = 1, #refused, 2 do
       if counter < refused[index] then
@@ -1116,8 +1117,8 @@ local function loadCompact()
     for writer, batch in pairs(batches) do
       local note = noteOf(log, writer + 0)
       table.sort(batch)
-      for index, counter in ipairs(batch) do
-        if index > 1 and counter > note.last + 1 then
+      for _, counter in ipairs(batch) do
+        if counter > note.last + 1 then
           addToNote(note, note.last + 1, counter - note.last - 1, false)
         end
         addToNote(note, counter, 1, tonumber(batch.at))

@@ -15,8 +15,9 @@ local function convertNotes(log, admissions)
   for writer, batch in pairs(batches) do
     local note = noteOf(log, writer + 0)
     table.sort(batch)
-    for index, counter in ipairs(batch) do
-      if index > 1 and counter > note.last + 1 then
+    for _, counter in ipairs(batch) do
+      -- Steps that left no member were refused, and the batch may have begun with some.
+      if counter > note.last + 1 then
         addToNote(note, note.last + 1, counter - note.last - 1, false)
       end
       addToNote(note, counter, 1, tonumber(batch.at))

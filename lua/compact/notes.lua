@@ -59,6 +59,8 @@ function Log.recall(log, step, _, calls)
   elseif counter < note.first then
     error('A later step of the same writer has been run', 0)
   end
+  -- The note is of this batch, so any steps that it lacks are added to it.
+  note.isNew = true
   local refused, last = note.refused, note.last
   for index = 1, #refused, 2 do
     if counter < refused[index] then

@@ -107,10 +107,11 @@ impl KeyQueues {
             }
         }
         let name = node.as_deref().unwrap_or_default();
-        let lane = self.lanes.iter().position(|lane| is_same(&lane.node, name)).unwrap_or_else(|| {
-            self.lanes.push(Lane { node: name.into(), ready: VecDeque::new(), out: 0 });
-            self.lanes.len() - 1
-        });
+        let lane =
+            self.lanes.iter().position(|lane| is_same(&lane.node, name)).unwrap_or_else(|| {
+                self.lanes.push(Lane { node: name.into(), ready: VecDeque::new(), out: 0 });
+                self.lanes.len() - 1
+            });
         if ahead == 0 {
             self.lanes[lane].ready.push_back(place);
         }
