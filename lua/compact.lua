@@ -1103,7 +1103,7 @@ local function loadCompact()
     call('DEL', log.key)
     return log.storedSize > 0 and 1 or 0
   end
-  local function convertNotes(log, admissions)
+  local function convertNotes(log, admissions, shares)
     local batches = {}
     for index = #admissions - 1, 1, -2 do
       local writer, counter =
@@ -1121,7 +1121,7 @@ local function loadCompact()
         if counter > note.last + 1 then
           addToNote(note, note.last + 1, counter - note.last - 1, false)
         end
-        addToNote(note, counter, 1, tonumber(batch.at))
+        addToNote(note, counter, shares[format('%s%06d', writer, counter)] or 1, tonumber(batch.at))
       end
       note.isNew, note.life = false, max(noteLife, 5)
     end
@@ -1151,7 +1151,7 @@ local function loadCompact()
       receipts[index] = receiptId(receipt.member) .. pack(RECEIPT, min(receipt.at, now), receipt.cost)
     end
     log.receipts = table.concat(receipts)
-    convertNotes(log, from.recentAdmissions(source))
+    convertNotes(log, from.recentAdmissions(source), from.recentShares(source))
     return log
   end
   return Log
@@ -1392,13 +1392,13 @@ local function loadSortedSet()
     end
     return timeOf(low)
   end
-  function Log.recall(log, step, cost, calls)
+  function Log.recall(log, step, _, calls)
     local member = memberAfter(step.member, step.offset)
     local at = call('ZSCORE', log.key, member)
       or step.verb == 'reserve' and call('ZSCORE', log.key, 'r' .. member)
     if at then
       local node = step.verb == 'share' and nodeOf(log, member, at)
-      return node and min(calls, (node.extra + 1) / cost) or 1, tonumber(at)
+      return min(calls, tonumber(node and string.match(node.member, '^(%d+)x:') or 1)), tonumber(at)
     end
   end
   local function addMark(log, score, member)
@@ -1408,9 +1408,9 @@ local function loadSortedSet()
     log.marks = log.marks - call('ZREM', log.key, member)
   end
   function Log.add(log, step, cost, calls)
-    local reserves = step.verb == 'reserve'
+    local reserves, sharers = step.verb == 'reserve', ''
     if step.verb == 'share' then
-      cost, calls = cost * calls, 1
+      cost, calls, sharers = cost * calls, 1, format('%dx:', calls)
     end
     local hasNode = cost > 1 or reserves
     local at = hasNode and max(now, log.newest.at) or now
@@ -1418,7 +1418,7 @@ local function loadSortedSet()
     for offset = step.offset, step.offset + calls - 1 do
       local member = (reserves and 'r' or '') .. memberAfter(step.member, offset)
       if hasNode then
-        call('ZADD', log.key, atText, member, appendNode(log, at, member, cost - 1))
+        call('ZADD', log.key, atText, member, appendNode(log, at, sharers .. member, cost - 1))
       else
         call('ZADD', log.key, atText, member)
       end
@@ -1449,7 +1449,7 @@ local function loadSortedSet()
       removeMark(log, 'open:' .. member)
     end
     if node and (extra ~= node.extra or name ~= member) then
-      node.member = name
+      node.member = name ~= member and name or node.member
       setExtra(log, node, extra)
     elseif not node and cost > held then
       at = max(at, log.newest.at)
@@ -1593,6 +1593,18 @@ local function loadSortedSet()
   end
   function Log.recentAdmissions(log)
     return newestAdmissions(log, min(countAfter(log, now - RECENT_MS), MOST_RECENT_ENTRIES))
+  end
+  function Log.recentShares(log)
+    local shares, from = {}, text(LEDGER + now - RECENT_MS)
+    local count = log.marks > 0 and min(call('ZCOUNT', log.key, from, '+inf'), MOST_RECENT_ENTRIES)
+      or 0
+    for _, stored in ipairs(count > 0 and call('ZRANGE', log.key, text(-count), '-1') or {}) do
+      if string.find(stored, 'x:', 1, true) then
+        local calls, member = string.match(stored, ':(%d+)x:(%d+)$')
+        shares[member or ''] = tonumber(calls)
+      end
+    end
+    return shares
   end
   function Log.receiptsAfter(log, start)
     local receipts, from = {}, format('(%d', RECEIPTS + start)

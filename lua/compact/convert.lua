@@ -1,7 +1,7 @@
 -- Turns a sorted set into a compact log. Redis is changed only when that is saved.
 
 -- Makes each recent writer's note from the members of its last batch.
-local function convertNotes(log, admissions)
+local function convertNotes(log, admissions, shares)
   local batches = {}
   for index = #admissions - 1, 1, -2 do
     local writer, counter =
@@ -20,7 +20,7 @@ local function convertNotes(log, admissions)
       if counter > note.last + 1 then
         addToNote(note, note.last + 1, counter - note.last - 1, false)
       end
-      addToNote(note, counter, 1, tonumber(batch.at))
+      addToNote(note, counter, shares[format('%s%06d', writer, counter)] or 1, tonumber(batch.at))
     end
     note.isNew, note.life = false, max(noteLife, 5)
   end
@@ -53,6 +53,6 @@ function Log.convert(source)
     receipts[index] = receiptId(receipt.member) .. pack(RECEIPT, min(receipt.at, now), receipt.cost)
   end
   log.receipts = table.concat(receipts)
-  convertNotes(log, from.recentAdmissions(source))
+  convertNotes(log, from.recentAdmissions(source), from.recentShares(source))
   return log
 end

@@ -61,6 +61,20 @@ function Log.recentAdmissions(log)
   return newestAdmissions(log, min(countAfter(log, now - RECENT_MS), MOST_RECENT_ENTRIES))
 end
 
+-- For the recent admissions that several calls share, how many, by member.
+function Log.recentShares(log)
+  local shares, from = {}, text(LEDGER + now - RECENT_MS)
+  local count = log.marks > 0 and min(call('ZCOUNT', log.key, from, '+inf'), MOST_RECENT_ENTRIES)
+    or 0
+  for _, stored in ipairs(count > 0 and call('ZRANGE', log.key, text(-count), '-1') or {}) do
+    if string.find(stored, 'x:', 1, true) then
+      local calls, member = string.match(stored, ':(%d+)x:(%d+)$')
+      shares[member or ''] = tonumber(calls)
+    end
+  end
+  return shares
+end
+
 function Log.receiptsAfter(log, start)
   local receipts, from = {}, format('(%d', RECEIPTS + start)
   for _, mark in ipairs(log.marks > 0 and call('ZRANGEBYSCORE', log.key, from, BELOW_LEDGER) or {}) do

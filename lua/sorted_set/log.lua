@@ -73,13 +73,13 @@ function Log.lastToLeave(log, start, used, room)
   return timeOf(low)
 end
 
-function Log.recall(log, step, cost, calls)
+function Log.recall(log, step, _, calls)
   local member = memberAfter(step.member, step.offset)
   local at = call('ZSCORE', log.key, member)
     or step.verb == 'reserve' and call('ZSCORE', log.key, 'r' .. member)
   if at then
     local node = step.verb == 'share' and nodeOf(log, member, at)
-    return node and min(calls, (node.extra + 1) / cost) or 1, tonumber(at)
+    return min(calls, tonumber(node and string.match(node.member, '^(%d+)x:') or 1)), tonumber(at)
   end
 end
 
@@ -92,9 +92,10 @@ local function removeMark(log, member)
 end
 
 function Log.add(log, step, cost, calls)
-  local reserves = step.verb == 'reserve'
+  local reserves, sharers = step.verb == 'reserve', ''
   if step.verb == 'share' then
-    cost, calls = cost * calls, 1
+    -- Its node says how many calls it is for, which its units can't after a refund or a conversion.
+    cost, calls, sharers = cost * calls, 1, format('%dx:', calls)
   end
   -- Nodes must sort in the order of their numbers, even if the clock steps back.
   local hasNode = cost > 1 or reserves
@@ -103,7 +104,7 @@ function Log.add(log, step, cost, calls)
   for offset = step.offset, step.offset + calls - 1 do
     local member = (reserves and 'r' or '') .. memberAfter(step.member, offset)
     if hasNode then
-      call('ZADD', log.key, atText, member, appendNode(log, at, member, cost - 1))
+      call('ZADD', log.key, atText, member, appendNode(log, at, sharers .. member, cost - 1))
     else
       call('ZADD', log.key, atText, member)
     end
@@ -139,7 +140,7 @@ function Log.setCost(log, member, cost, closes)
     removeMark(log, 'open:' .. member)
   end
   if node and (extra ~= node.extra or name ~= member) then
-    node.member = name
+    node.member = name ~= member and name or node.member
     setExtra(log, node, extra)
   elseif not node and cost > held then
     -- An older release dropped its node, and a new one can only go at the end.
