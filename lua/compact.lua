@@ -1138,7 +1138,8 @@ local function loadCompact()
     for index, at in ipairs(times) do
       times[index], units[index] = min(at, now), byTime[at]
     end
-    local log = Log.create(source.key, times[1] and times[1] * 1000)
+    local born = times[1] and min(times[1], from.oldestAfter(source, start)) * 1000
+    local log = Log.create(source.key, born)
     log.policy, log.replaces, log.blockedUntil = source.policy, true, source.blockedUntil
     log.keepUntil = max(now + source.policy.retention, source.blockedUntil, source.keepUntil or 0)
     packRecords(log, times, units)
@@ -1590,6 +1591,11 @@ local function loadSortedSet()
       units[at], counted = used > counted and used - counted or nil, used
     end
     return units
+  end
+  function Log.oldestAfter(log, start)
+    local from = format('(%d', start)
+    local found = call('ZRANGEBYSCORE', log.key, from, BELOW_MARKS, 'WITHSCORES', 'LIMIT', '0', '1')
+    return min(math.ceil(found[2] or now), now)
   end
   function Log.recentAdmissions(log)
     return newestAdmissions(log, min(countAfter(log, now - RECENT_MS), MOST_RECENT_ENTRIES))

@@ -40,7 +40,9 @@ function Log.convert(source)
     times[index], units[index] = min(at, now), byTime[at]
   end
 
-  local log = Log.create(source.key, times[1] and times[1] * 1000)
+  -- Refunds are only for admissions since its birth, and the first record may be later than some.
+  local born = times[1] and min(times[1], from.oldestAfter(source, start)) * 1000
+  local log = Log.create(source.key, born)
   log.policy, log.replaces, log.blockedUntil = source.policy, true, source.blockedUntil
   log.keepUntil = max(now + source.policy.retention, source.blockedUntil, source.keepUntil or 0)
   packRecords(log, times, units)

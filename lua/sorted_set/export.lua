@@ -56,6 +56,13 @@ function Log.unitsByTime(log, start, cellOf)
   return units
 end
 
+-- The time of the first admission after `start`, or now.
+function Log.oldestAfter(log, start)
+  local from = format('(%d', start)
+  local found = call('ZRANGEBYSCORE', log.key, from, BELOW_MARKS, 'WITHSCORES', 'LIMIT', '0', '1')
+  return min(math.ceil(found[2] or now), now)
+end
+
 -- The admissions whose steps may yet be sent again, as a flat list of members and scores.
 function Log.recentAdmissions(log)
   return newestAdmissions(log, min(countAfter(log, now - RECENT_MS), MOST_RECENT_ENTRIES))
