@@ -520,7 +520,18 @@ local function loadCompact()
       )
     )
   end
+  local function mergeIfDue(log)
+    if log.unmerged >= RECORDS_BETWEEN_MERGES then
+      local expired, total = recordsThrough(log, now - log.policy.retention)
+      if log.count - expired >= EXACT_RECORDS + RECORDS_BETWEEN_MERGES then
+        dropExpiredRecords(log, expired, total)
+        mergeRecords(log)
+        log.sums = {}
+      end
+    end
+  end
   function Log.add(log, step, cost, calls)
+    mergeIfDue(log)
     local at = max(now, log.newest)
     log.pending = log.pending + cost * calls
     if step.verb == 'reserve' then
@@ -603,13 +614,8 @@ local function loadCompact()
   local function tidy(log)
     local start = now - log.policy.retention
     local expired, total, oldest = recordsThrough(log, start)
-    local merges = log.count - expired > EXACT_RECORDS + RECORDS_BETWEEN_MERGES
-      and log.unmerged >= RECORDS_BETWEEN_MERGES
-    if merges or expired > MOST_EXPIRED_RECORDS or log.storedSize > LONGEST_GROWN then
+    if expired > MOST_EXPIRED_RECORDS or log.storedSize > LONGEST_GROWN then
       dropExpiredRecords(log, expired, total)
-      if merges then
-        mergeRecords(log)
-      end
       expired, total, oldest = recordsThrough(log, start)
     end
     return pack(log.shape.record, oldest or 0, total), expired
@@ -1313,7 +1319,7 @@ local function deny(part, step, calls)
   local log, policy, verb = logs[part.log.key], part.policy, step.verb
   local verdict, opensAt = verdictOf(part, calls, false, 0)
   local claimedUntil = claimAgainst(log, step)
-  part.verdict = verdict
+  part.verdict, log.hasDecided = verdict, true
   if claimedUntil then
     verdict[6] = max(verdict[6], claimedUntil)
   end

@@ -99,7 +99,8 @@ local function deny(part, step, calls)
   local log, policy, verb = logs[part.log.key], part.policy, step.verb
   local verdict, opensAt = verdictOf(part, calls, false, 0)
   local claimedUntil = claimAgainst(log, step)
-  part.verdict = verdict
+  -- Converting the log now could make the verdict's times untrue.
+  part.verdict, log.hasDecided = verdict, true
   if claimedUntil then
     verdict[6] = max(verdict[6], claimedUntil)
   end

@@ -112,7 +112,21 @@ function Log.lastToLeave(log, _, _, room)
   )
 end
 
+-- Merging makes units leave later. So it comes before an admission, and never after a denial,
+-- whose reset time it would make untrue.
+local function mergeIfDue(log)
+  if log.unmerged >= RECORDS_BETWEEN_MERGES then
+    local expired, total = recordsThrough(log, now - log.policy.retention)
+    if log.count - expired >= EXACT_RECORDS + RECORDS_BETWEEN_MERGES then
+      dropExpiredRecords(log, expired, total)
+      mergeRecords(log)
+      log.sums = {}
+    end
+  end
+end
+
 function Log.add(log, step, cost, calls)
+  mergeIfDue(log)
   local at = max(now, log.newest)
   log.pending = log.pending + cost * calls
   if step.verb == 'reserve' then
@@ -210,13 +224,8 @@ end
 local function tidy(log)
   local start = now - log.policy.retention
   local expired, total, oldest = recordsThrough(log, start)
-  local merges = log.count - expired > EXACT_RECORDS + RECORDS_BETWEEN_MERGES
-    and log.unmerged >= RECORDS_BETWEEN_MERGES
-  if merges or expired > MOST_EXPIRED_RECORDS or log.storedSize > LONGEST_GROWN then
+  if expired > MOST_EXPIRED_RECORDS or log.storedSize > LONGEST_GROWN then
     dropExpiredRecords(log, expired, total)
-    if merges then
-      mergeRecords(log)
-    end
     expired, total, oldest = recordsThrough(log, start)
   end
   return pack(log.shape.record, oldest or 0, total), expired
