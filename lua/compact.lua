@@ -717,7 +717,7 @@ local function loadCompact()
   local function mergeRecords(log)
     local cellOf, size = cellsOf(log.policy), log.shape.size
     local nth, kept = log.count - EXACT_RECORDS, { sub(log.records, -EXACT_RECORDS * size) }
-    local cell
+    local firstLive, cell = recordAt(log, 1) <= now - log.policy.retention and 2 or 1, nil
     local function isInCell(at)
       return at >= cell
     end
@@ -727,7 +727,7 @@ local function loadCompact()
       kept[#kept + 1] = sub(log.records, (nth - 1) * size + 1, nth * size)
       cell = cellOf(recordAt(log, nth))
       if nth > 1 and recordAt(log, nth - 1) >= cell then
-        nth = firstRecord(log, 2, isInCell)
+        nth = firstRecord(log, firstLive, isInCell)
       end
       nth = nth - 1
     end

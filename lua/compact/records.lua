@@ -125,7 +125,8 @@ end
 local function mergeRecords(log)
   local cellOf, size = cellsOf(log.policy), log.shape.size
   local nth, kept = log.count - EXACT_RECORDS, { sub(log.records, -EXACT_RECORDS * size) }
-  local cell
+  -- An expired first record stays, since it may stand for all that were dropped.
+  local firstLive, cell = recordAt(log, 1) <= now - log.policy.retention and 2 or 1, nil
   local function isInCell(at)
     return at >= cell
   end
@@ -136,8 +137,7 @@ local function mergeRecords(log)
     kept[#kept + 1] = sub(log.records, (nth - 1) * size + 1, nth * size)
     cell = cellOf(recordAt(log, nth))
     if nth > 1 and recordAt(log, nth - 1) >= cell then
-      -- The first record stays, since it may stand for all that were dropped.
-      nth = firstRecord(log, 2, isInCell)
+      nth = firstRecord(log, firstLive, isInCell)
     end
     nth = nth - 1
   end
