@@ -986,10 +986,12 @@ local function loadSortedSet()
     local atText = text(at)
     for offset = step.offset, step.offset + calls - 1 do
       local member = (reserves and 'r' or '') .. memberAfter(step.member, offset)
-      if hasNode then
+      if hasNode and offset == step.offset then
         call('ZADD', log.key, atText, member, appendNode(log, at, sharers .. member, cost - 1))
-      else
-        call('ZADD', log.key, atText, member)
+      elseif call('ZADD', log.key, 'NX', atText, member) == 0 then
+        log.sums = {}
+      elseif hasNode then
+        call('ZADD', log.key, appendNode(log, at, member, cost - 1))
       end
       if reserves then
         addMark(log, RECEIPTS + at, 'open:' .. member)
