@@ -81,6 +81,8 @@ impl Outcomes {
                         if charges {
                             let member = if shared { member - before } else { member };
                             let reserved = verb == Verb::Reserve;
+                            // A copy is answered from any one key, and another may be new by then.
+                            let seen = seen.min(decision.at * 1000 + 999);
                             decision.admission =
                                 Some(Admission { member, at: decision.at, seen, reserved });
                             decision.admitted_calls = match (shared, before) {
