@@ -717,7 +717,7 @@ local function loadCompact()
   local function mergeRecords(log)
     local cellOf, size = cellsOf(log.policy), log.shape.size
     local nth, kept = log.count - EXACT_RECORDS, { sub(log.records, -EXACT_RECORDS * size) }
-    local cell
+    local firstLive, cell = recordAt(log, 1) <= now - log.policy.retention and 2 or 1, nil
     local function isInCell(at)
       return at >= cell
     end
@@ -727,7 +727,7 @@ local function loadCompact()
       kept[#kept + 1] = sub(log.records, (nth - 1) * size + 1, nth * size)
       cell = cellOf(recordAt(log, nth))
       if nth > 1 and recordAt(log, nth - 1) >= cell then
-        nth = firstRecord(log, 2, isInCell)
+        nth = firstRecord(log, firstLive, isInCell)
       end
       nth = nth - 1
     end
@@ -821,6 +821,7 @@ local function loadCompact()
     elseif counter < note.first then
       error('A later step of the same writer has been run', 0)
     end
+    note.isNew = true
     local refused, last = note.refused, note.last
     for index = 1, #refused, 2 do
       if counter < refused[index] then
@@ -957,7 +958,18 @@ local function loadCompact()
       )
     )
   end
+  local function mergeIfDue(log)
+    if log.unmerged >= RECORDS_BETWEEN_MERGES then
+      local expired, total = recordsThrough(log, now - log.policy.retention)
+      if log.count - expired >= EXACT_RECORDS + RECORDS_BETWEEN_MERGES then
+        dropExpiredRecords(log, expired, total)
+        mergeRecords(log)
+        log.sums = {}
+      end
+    end
+  end
   function Log.add(log, step, cost, calls)
+    mergeIfDue(log)
     local at = max(now, log.newest)
     log.pending = log.pending + cost * calls
     if step.verb == 'reserve' then
@@ -1040,13 +1052,8 @@ local function loadCompact()
   local function tidy(log)
     local start = now - log.policy.retention
     local expired, total, oldest = recordsThrough(log, start)
-    local merges = log.count - expired > EXACT_RECORDS + RECORDS_BETWEEN_MERGES
-      and log.unmerged >= RECORDS_BETWEEN_MERGES
-    if merges or expired > MOST_EXPIRED_RECORDS or log.storedSize > LONGEST_GROWN then
+    if expired > MOST_EXPIRED_RECORDS or log.storedSize > LONGEST_GROWN then
       dropExpiredRecords(log, expired, total)
-      if merges then
-        mergeRecords(log)
-      end
       expired, total, oldest = recordsThrough(log, start)
     end
     return pack(log.shape.record, oldest or 0, total), expired
@@ -1102,7 +1109,7 @@ local function loadCompact()
     call('DEL', log.key)
     return log.storedSize > 0 and 1 or 0
   end
-  local function convertNotes(log, admissions)
+  local function convertNotes(log, admissions, shares)
     local batches = {}
     for index = #admissions - 1, 1, -2 do
       local writer, counter =
@@ -1116,11 +1123,11 @@ local function loadCompact()
     for writer, batch in pairs(batches) do
       local note = noteOf(log, writer + 0)
       table.sort(batch)
-      for index, counter in ipairs(batch) do
-        if index > 1 and counter > note.last + 1 then
+      for _, counter in ipairs(batch) do
+        if counter > note.last + 1 then
           addToNote(note, note.last + 1, counter - note.last - 1, false)
         end
-        addToNote(note, counter, 1, tonumber(batch.at))
+        addToNote(note, counter, shares[format('%s%06d', writer, counter)] or 1, tonumber(batch.at))
       end
       note.isNew, note.life = false, max(noteLife, 5)
     end
@@ -1137,7 +1144,8 @@ local function loadCompact()
     for index, at in ipairs(times) do
       times[index], units[index] = min(at, now), byTime[at]
     end
-    local log = Log.create(source.key, times[1] and times[1] * 1000)
+    local born = times[1] and min(times[1], from.oldestAfter(source, start)) * 1000
+    local log = Log.create(source.key, born)
     log.policy, log.replaces, log.blockedUntil = source.policy, true, source.blockedUntil
     log.keepUntil = max(now + source.policy.retention, source.blockedUntil, source.keepUntil or 0)
     packRecords(log, times, units)
@@ -1150,7 +1158,7 @@ local function loadCompact()
       receipts[index] = receiptId(receipt.member) .. pack(RECEIPT, min(receipt.at, now), receipt.cost)
     end
     log.receipts = table.concat(receipts)
-    convertNotes(log, from.recentAdmissions(source))
+    convertNotes(log, from.recentAdmissions(source), from.recentShares(source))
     return log
   end
   return Log
@@ -1391,13 +1399,13 @@ local function loadSortedSet()
     end
     return timeOf(low)
   end
-  function Log.recall(log, step, cost, calls)
+  function Log.recall(log, step, _, calls)
     local member = memberAfter(step.member, step.offset)
     local at = call('ZSCORE', log.key, member)
       or step.verb == 'reserve' and call('ZSCORE', log.key, 'r' .. member)
     if at then
       local node = step.verb == 'share' and nodeOf(log, member, at)
-      return node and min(calls, (node.extra + 1) / cost) or 1, tonumber(at)
+      return min(calls, tonumber(node and string.match(node.member, '^(%d+)x:') or 1)), tonumber(at)
     end
   end
   local function addMark(log, score, member)
@@ -1407,19 +1415,21 @@ local function loadSortedSet()
     log.marks = log.marks - call('ZREM', log.key, member)
   end
   function Log.add(log, step, cost, calls)
-    local reserves = step.verb == 'reserve'
+    local reserves, sharers = step.verb == 'reserve', ''
     if step.verb == 'share' then
-      cost, calls = cost * calls, 1
+      cost, calls, sharers = cost * calls, 1, format('%dx:', calls)
     end
     local hasNode = cost > 1 or reserves
     local at = hasNode and max(now, log.newest.at) or now
     local atText = text(at)
     for offset = step.offset, step.offset + calls - 1 do
       local member = (reserves and 'r' or '') .. memberAfter(step.member, offset)
-      if hasNode then
-        call('ZADD', log.key, atText, member, appendNode(log, at, member, cost - 1))
-      else
-        call('ZADD', log.key, atText, member)
+      if hasNode and offset == step.offset then
+        call('ZADD', log.key, atText, member, appendNode(log, at, sharers .. member, cost - 1))
+      elseif call('ZADD', log.key, 'NX', atText, member) == 0 then
+        log.sums = {}
+      elseif hasNode then
+        call('ZADD', log.key, appendNode(log, at, member, cost - 1))
       end
       if reserves then
         addMark(log, RECEIPTS + at, 'open:' .. member)
@@ -1448,7 +1458,7 @@ local function loadSortedSet()
       removeMark(log, 'open:' .. member)
     end
     if node and (extra ~= node.extra or name ~= member) then
-      node.member = name
+      node.member = name ~= member and name or node.member
       setExtra(log, node, extra)
     elseif not node and cost > held then
       at = max(at, log.newest.at)
@@ -1590,8 +1600,25 @@ local function loadSortedSet()
     end
     return units
   end
+  function Log.oldestAfter(log, start)
+    local from = format('(%d', start)
+    local found = call('ZRANGEBYSCORE', log.key, from, BELOW_MARKS, 'WITHSCORES', 'LIMIT', '0', '1')
+    return min(math.ceil(found[2] or now), now)
+  end
   function Log.recentAdmissions(log)
     return newestAdmissions(log, min(countAfter(log, now - RECENT_MS), MOST_RECENT_ENTRIES))
+  end
+  function Log.recentShares(log)
+    local shares, from = {}, text(LEDGER + now - RECENT_MS)
+    local count = log.marks > 0 and min(call('ZCOUNT', log.key, from, '+inf'), MOST_RECENT_ENTRIES)
+      or 0
+    for _, stored in ipairs(count > 0 and call('ZRANGE', log.key, text(-count), '-1') or {}) do
+      if string.find(stored, 'x:', 1, true) then
+        local calls, member = string.match(stored, ':(%d+)x:(%d+)$')
+        shares[member or ''] = tonumber(calls)
+      end
+    end
+    return shares
   end
   function Log.receiptsAfter(log, start)
     local receipts, from = {}, format('(%d', RECEIPTS + start)
@@ -1732,7 +1759,7 @@ local function deny(part, step, calls)
   local log, policy, verb = logs[part.log.key], part.policy, step.verb
   local verdict, opensAt = verdictOf(part, calls, false, 0)
   local claimedUntil = claimAgainst(log, step)
-  part.verdict = verdict
+  part.verdict, log.hasDecided = verdict, true
   if claimedUntil then
     verdict[6] = max(verdict[6], claimedUntil)
   end

@@ -1,7 +1,7 @@
 -- Turns a sorted set into a compact log. Redis is changed only when that is saved.
 
 -- Makes each recent writer's note from the members of its last batch.
-local function convertNotes(log, admissions)
+local function convertNotes(log, admissions, shares)
   local batches = {}
   for index = #admissions - 1, 1, -2 do
     local writer, counter =
@@ -15,11 +15,12 @@ local function convertNotes(log, admissions)
   for writer, batch in pairs(batches) do
     local note = noteOf(log, writer + 0)
     table.sort(batch)
-    for index, counter in ipairs(batch) do
-      if index > 1 and counter > note.last + 1 then
+    for _, counter in ipairs(batch) do
+      -- Steps that left no member were refused, and the batch may have begun with some.
+      if counter > note.last + 1 then
         addToNote(note, note.last + 1, counter - note.last - 1, false)
       end
-      addToNote(note, counter, 1, tonumber(batch.at))
+      addToNote(note, counter, shares[format('%s%06d', writer, counter)] or 1, tonumber(batch.at))
     end
     note.isNew, note.life = false, max(noteLife, 5)
   end
@@ -39,7 +40,9 @@ function Log.convert(source)
     times[index], units[index] = min(at, now), byTime[at]
   end
 
-  local log = Log.create(source.key, times[1] and times[1] * 1000)
+  -- Refunds are only for admissions since its birth, and the first record may be later than some.
+  local born = times[1] and min(times[1], from.oldestAfter(source, start)) * 1000
+  local log = Log.create(source.key, born)
   log.policy, log.replaces, log.blockedUntil = source.policy, true, source.blockedUntil
   log.keepUntil = max(now + source.policy.retention, source.blockedUntil, source.keepUntil or 0)
   packRecords(log, times, units)
@@ -52,6 +55,6 @@ function Log.convert(source)
     receipts[index] = receiptId(receipt.member) .. pack(RECEIPT, min(receipt.at, now), receipt.cost)
   end
   log.receipts = table.concat(receipts)
-  convertNotes(log, from.recentAdmissions(source))
+  convertNotes(log, from.recentAdmissions(source), from.recentShares(source))
   return log
 end

@@ -56,9 +56,30 @@ function Log.unitsByTime(log, start, cellOf)
   return units
 end
 
+-- The time of the first admission after `start`, or now.
+function Log.oldestAfter(log, start)
+  local from = format('(%d', start)
+  local found = call('ZRANGEBYSCORE', log.key, from, BELOW_MARKS, 'WITHSCORES', 'LIMIT', '0', '1')
+  return min(math.ceil(found[2] or now), now)
+end
+
 -- The admissions whose steps may yet be sent again, as a flat list of members and scores.
 function Log.recentAdmissions(log)
   return newestAdmissions(log, min(countAfter(log, now - RECENT_MS), MOST_RECENT_ENTRIES))
+end
+
+-- For the recent admissions that several calls share, how many, by member.
+function Log.recentShares(log)
+  local shares, from = {}, text(LEDGER + now - RECENT_MS)
+  local count = log.marks > 0 and min(call('ZCOUNT', log.key, from, '+inf'), MOST_RECENT_ENTRIES)
+    or 0
+  for _, stored in ipairs(count > 0 and call('ZRANGE', log.key, text(-count), '-1') or {}) do
+    if string.find(stored, 'x:', 1, true) then
+      local calls, member = string.match(stored, ':(%d+)x:(%d+)$')
+      shares[member or ''] = tonumber(calls)
+    end
+  end
+  return shares
 end
 
 function Log.receiptsAfter(log, start)
