@@ -183,6 +183,7 @@ class RateLimiter {
     return {
       ...live,
       denied: live.denied + waiting.denied,
+      degraded: live.degraded + waiting.degraded,
       pending: batcher.pending + waiting.idle,
     };
   }

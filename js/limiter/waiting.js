@@ -5,7 +5,8 @@
 const { WAIT } = require('../bridge/native');
 const { codedError, invalidArgument } = require('../errors');
 const { toNumber } = require('../options/input');
-const { WaiterQueue, neverFits } = require('./waiter-queue');
+const { AwaitedKey } = require('./awaited-key');
+const { WaiterQueue } = require('./waiter-queue');
 
 /** @import { RateLimitResult } from '../../index' */
 /** @import { Call } from '../bridge/call' */
@@ -23,8 +24,10 @@ const { WaiterQueue, neverFits } = require('./waiter-queue');
 /**
  * @typedef {object} Waiter
  * @property {Call[]} calls One for each part.
+ * @property {string} demand Equal for waiters that ask for the same.
  * @property {WaiterQueue} queue
  * @property {number} deadline
+ * @property {(() => void) | undefined} cancelTimer That of its deadline.
  * @property {AbortSignal | undefined} signal
  * @property {(result: RateLimitResult | Promise<never>) => void} resolve
  */
@@ -42,23 +45,26 @@ function readWaitOptions(options) {
   return { signal: /** @type {AbortSignal | undefined} */ (signal ?? undefined), longest };
 }
 
+/** @param {Call} call */
+const neverFits = ({ amount, limits, policy }) =>
+  policy.windows.some(({ limit }, window) => amount > (limits?.[window] ?? limit));
+
 class Waiting {
   count = 0;
   /** How many of them have a call with the store. */
   asking = 0;
   /** How many were given a denial. */
   denied = 0;
+  /** Of those, how many by a fallback. */
+  degraded = 0;
   /** @type {Error | undefined} */
   closedBy;
   /** @type {Map<string, WaiterQueue>} */
   #queues = new Map();
-  /**
-   * The queues that each key has refused. Only the first has a timer, so that the users of one
-   * tenant don't all ask for its next slot.
-   *
-   * @type {Map<string, Set<WaiterQueue>>}
-   */
-  #refusedBy = new Map();
+  /** @type {Map<string, AwaitedKey>} */
+  #keys = new Map();
+  /** The part of each entry of a result's `limits`. */
+  #partOf;
   /**
    * One listener for each signal: adding one takes time in proportion to those that it has.
    *
@@ -68,7 +74,10 @@ class Waiting {
 
   /** @param {Decider} decider */
   constructor(decider) {
+    const windows = decider.parts.map(({ policy }) => policy.windows);
     this.decider = decider;
+    this.shortestWindowMs = Math.min(...windows.flat().map(({ lengthMs }) => lengthMs));
+    this.#partOf = windows.flatMap((own, part) => own.map(() => part));
   }
 
   get idle() {
@@ -84,8 +93,7 @@ class Waiting {
     const { signal, longest } = readWaitOptions(options);
     if (signal?.aborted) throw signal.reason;
     if (calls.some(neverFits)) {
-      this.denied++;
-      return this.decider.attempt(WAIT, calls);
+      return this.decider.attempt(WAIT, calls).then((denial) => (this.#count(denial), denial));
     }
     if (this.count >= MOST_WAITERS) {
       throw codedError(
@@ -93,17 +101,11 @@ class Waiting {
         `${MOST_WAITERS} calls are already waiting for a slot`,
       );
     }
-    const name = JSON.stringify(calls.map(({ identifier }) => identifier));
-    const queue = this.#queues.get(name) ?? new WaiterQueue(this, () => this.#queues.delete(name));
-    this.#queues.set(name, queue);
+    const queue = this.#queueFor(calls);
+    const demand = calls.map(({ amount, limits }) => `${amount} ${limits ?? ''}`).join();
+    const deadline = this.decider.clock.now() + longest;
     return new Promise((resolve) => {
-      const waiter = {
-        calls,
-        queue,
-        signal,
-        resolve,
-        deadline: this.decider.clock.now() + longest,
-      };
+      const waiter = { calls, demand, queue, signal, resolve, deadline, cancelTimer: undefined };
       this.count++;
       if (signal && !this.#bySignal.has(signal)) {
         this.#bySignal.set(signal, new Set());
@@ -128,41 +130,60 @@ class Waiting {
       signal.removeEventListener('abort', this.#onAbort);
     }
     this.count--;
-    if ('allowed' in outcome && !outcome.allowed) this.denied++;
+    waiter.cancelTimer?.();
+    if ('allowed' in outcome) this.#count(outcome);
     waiter.resolve(outcome);
   }
 
+  /** @param {RateLimitResult} denial */
+  partThatBinds({ limits, resetTime }) {
+    const window = limits?.findIndex((quota) => quota.resetTime === resetTime) ?? 0;
+    return this.#partOf[Math.max(0, window)];
+  }
+
   /**
-   * Moves a queue from one key's list to another's.
-   *
-   * @param {WaiterQueue} queue
-   * @param {string | undefined} from
-   * @param {string | undefined} to
-   * @returns {boolean} Whether it is the first there.
+   * @param {RateLimitResult} result
+   * @param {number} part
    */
-  move(queue, from, to) {
-    if (from !== undefined && from !== to) {
-      const queues = /** @type {Set<WaiterQueue>} */ (this.#refusedBy.get(from));
-      const [first] = queues;
-      queues.delete(queue);
-      if (queues.size === 0) this.#refusedBy.delete(from);
-      if (first === queue) this.wake(from);
-    }
-    if (to === undefined) return false;
-    const queues = this.#refusedBy.get(to) ?? new Set();
-    this.#refusedBy.set(to, queues.add(queue));
-    return queues.values().next().value === queue;
+  remainingIn(result, part) {
+    const quotas = (result.limits ?? [result]).filter((_, window) => this.#partOf[window] === part);
+    return Math.min(...quotas.map(({ remaining }) => remaining));
   }
 
   /** @param {string} key It may have room sooner than it said. */
   wake(key) {
-    this.#refusedBy.get(key)?.values().next().value?.wake();
+    this.#keys.get(key)?.onRelease();
   }
 
   /** @param {Error} error */
   async close(error) {
     this.closedBy = error;
     await Promise.all([...this.#queues.values()].map((queue) => queue.close(error)));
+  }
+
+  /** @param {RateLimitResult} result */
+  #count({ allowed, degraded }) {
+    if (!allowed) this.denied++;
+    if (!allowed && degraded) this.degraded++;
+  }
+
+  /** @param {Call[]} calls */
+  #queueFor(calls) {
+    const name = JSON.stringify(calls.map(({ identifier }) => identifier));
+    const known = this.#queues.get(name);
+    if (known) return known;
+    const keys = this.decider.parts.map((part, index) => {
+      const keyName = part.keyOf(calls[index]);
+      const key = this.#keys.get(keyName) ?? new AwaitedKey(keyName);
+      if (key.queues++ === 0) this.#keys.set(keyName, key);
+      return key;
+    });
+    const queue = new WaiterQueue(this, keys, () => {
+      this.#queues.delete(name);
+      for (const key of keys) if (--key.queues === 0) this.#keys.delete(key.name);
+    });
+    this.#queues.set(name, queue);
+    return queue;
   }
 
   #onAbort = (/** @type {Event} */ event) => {
