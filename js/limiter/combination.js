@@ -4,7 +4,7 @@
 
 const { Batcher } = require('../bridge/batcher');
 const { Call, CombinedCall } = require('../bridge/call');
-const { warn } = require('../errors');
+const { invalidOption, warn } = require('../errors');
 const { MONOTONIC } = require('./clocks');
 const { decideInTurn } = require('./in-turn');
 const { closedError } = require('./part');
@@ -17,6 +17,8 @@ const { Waiting } = require('./waiting');
 class Combination {
   /** @type {Batcher | undefined} Only for several parts on one store. */
   batcher;
+  /** @type {Batcher[]} One for each part that was decided in turn, apart from its own stats. */
+  #loneBatchers = [];
   #hasWarned = false;
   /** @type {Set<Promise<unknown>>} */
   #inTurn = new Set();
@@ -34,13 +36,18 @@ class Combination {
         name: policy.windows.length > 1 ? `${names[index]}.${window.name}` : names[index],
       })),
     );
+    const repeated = windows.find(
+      ({ name }, index) => windows.findIndex((other) => other.name === name) < index,
+    );
+    if (repeated)
+      throw invalidOption(`Two of the parts' limits are named ${JSON.stringify(repeated.name)}`);
     /** @type {Shape} */
     this.shape = { windows, named: true };
     this.clock = parts.every(({ clock }) => clock.isStoreClock) ? parts[0].clock : MONOTONIC;
     const [engine, ...others] = parts.map(({ batcher }) => batcher.engine);
     if (!engine.hasStoreOf(others)) this.#warnOnce();
     else if (others.length > 0)
-      this.batcher = new Batcher(this.#owner(), (id) => engine.combine(id, others));
+      this.batcher = new Batcher(this.#owner(parts), (id) => engine.combine(id, others));
     this.waiting = new Waiting({
       parts,
       clock: this.clock,
@@ -51,7 +58,12 @@ class Combination {
             (call) => new Call(action, call.policy, call.identifier, call.amount, call.limits),
           ),
         ),
-      giveBack: (result) => this.refund(/** @type {CombinedCall} */ (Call.behind(result)), []),
+      giveBack: (result) =>
+        Promise.all(
+          this.admissionsOf(/** @type {CombinedCall} */ (Call.behind(result))).map(
+            (admission, index) => parts[index].giveBack(admission, Infinity, this.routeOf(index)),
+          ),
+        ),
     });
     parts.forEach((part) => part.join(this));
   }
@@ -96,7 +108,12 @@ class Combination {
     const { batcher } = this;
     return batcher && !this.#hasWarned
       ? (call) => batcher.submit(call, index)
-      : this.parts[index].submit;
+      : this.#loneRouteOf(index);
+  }
+
+  /** That of a recent decision. */
+  get stamp() {
+    return this.batcher?.stamp ?? this.#loneBatchers[0]?.stamp;
   }
 
   /** It ends with the first of its parts. */
@@ -104,12 +121,29 @@ class Combination {
     await this.waiting.close(closedError());
     await this.batcher?.drain();
     await Promise.allSettled(this.#inTurn);
-    if (this.batcher?.engine.close()) this.parts[0].reporter.warnOfBacklog();
+    const batchers = [this.batcher, ...this.#loneBatchers];
+    await Promise.all(batchers.map((batcher) => batcher?.drain()));
+    for (const batcher of batchers)
+      if (batcher?.engine.close()) this.parts[0].reporter.warnOfBacklog();
   }
 
-  /** @returns {import('../bridge/batcher').Owner} */
-  #owner() {
-    const { parts, clock } = this;
+  /**
+   * @param {number} index
+   * @returns {Route}
+   */
+  #loneRouteOf(index) {
+    const part = this.parts[index];
+    const open = (/** @type {number} */ id) => part.batcher.engine.combine(id, []);
+    return (call) =>
+      (this.#loneBatchers[index] ??= new Batcher(this.#owner([part]), open)).submit(call);
+  }
+
+  /**
+   * @param {Part[]} parts
+   * @returns {import('../bridge/batcher').Owner}
+   */
+  #owner(parts) {
+    const { clock } = this;
     const [{ relay, reporter }] = parts;
     return {
       sources: parts,
@@ -136,7 +170,8 @@ class Combination {
 
   /** @param {CombinedCall} call */
   async #decideInTurn(call) {
-    const decision = decideInTurn(this.parts, call);
+    const routes = this.parts.map((_, index) => this.#loneRouteOf(index));
+    const decision = decideInTurn(this.parts, routes, call);
     this.#inTurn.add(decision);
     return decision.finally(() => this.#inTurn.delete(decision));
   }

@@ -4,7 +4,7 @@
 
 const { Call } = require('../bridge/call');
 const { TAKE, PEEK, RESERVE, WAIT } = require('../bridge/native');
-const { invalidArgument, invalidOption } = require('../errors');
+const { invalidArgument, invalidIdentifier, invalidOption } = require('../errors');
 const { identifierFor, overridesByPart, unitsByPart } = require('../options/by-part');
 const { isRecord } = require('../options/input');
 const policy = require('../options/policy');
@@ -81,7 +81,7 @@ class CombinedLimiter {
     const texts =
       typeof receipt === 'string' ? receipt.split(SEPARATOR, parts.length + 1) : [receipt];
     const receipts = this.#receiptOrder.map((index, place) =>
-      readReceipt(parts[index].settings.prefix, texts[place] ?? ''),
+      readReceipt(parts[index].settings.prefix, place < texts.length ? texts[place] : ''),
     );
     if (texts.length > parts.length) throw invalidArgument("receipt is another combination's");
     const costs = unitsByPart(cost, 'cost', 0, names);
@@ -121,8 +121,7 @@ class CombinedLimiter {
 
   /** @param {api.RateLimitResult} result */
   retryAfterMs(result) {
-    const { batcher, parts, clock } = this.#combination;
-    return retryAfterMs(result, batcher?.stamp ?? parts[0].batcher.stamp, clock);
+    return retryAfterMs(result, this.#combination.stamp, this.#combination.clock);
   }
 
   /**
@@ -140,7 +139,12 @@ class CombinedLimiter {
       const limits =
         overrides && part.policy.readOverride(overrides[index], `maxRequests.${names[index]}`);
       const demand = costs || limits ? { cost: costs?.[index] ?? 1, limits } : ONE_UNIT;
-      return part.callFor(action, identifierFor(identifiers, names[index]), demand);
+      try {
+        return part.callFor(action, identifierFor(identifiers, names[index]), demand);
+      } catch (/** @type {any} */ error) {
+        if (error?.code !== 'ERR_RATE_LIMIT_INVALID_IDENTIFIER') throw error;
+        throw invalidIdentifier(`${error.message} (for the part ${JSON.stringify(names[index])})`);
+      }
     });
   }
 

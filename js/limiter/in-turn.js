@@ -8,13 +8,14 @@ const { PEEK } = require('../bridge/native');
 
 /** @import { RateLimitResult } from '../../index' */
 /** @import { CombinedCall } from '../bridge/call' */
-/** @import { Part } from './part' */
+/** @import { Part, Route } from './part' */
 
 /**
  * @param {Part[]} parts
+ * @param {Route[]} routes
  * @param {CombinedCall} call
  */
-async function decideInTurn(parts, call) {
+async function decideInTurn(parts, routes, call) {
   /** @type {RateLimitResult[]} */
   const results = [];
   let allowed = true;
@@ -25,13 +26,13 @@ async function decideInTurn(parts, call) {
       const asked = allowed
         ? own
         : new Call(PEEK, own.policy, own.identifier, own.amount, own.limits);
-      results.push(await parts[index].submit(asked));
+      results.push(await routes[index](asked));
       allowed &&= results[index].allowed;
     }
   } finally {
     if (!allowed || results.length < parts.length) {
       await Promise.allSettled(
-        parts.map((part, index) => part.refund(call.parts[index], Infinity)),
+        parts.map((part, index) => part.giveBack(call.parts[index], Infinity, routes[index])),
       );
     }
   }

@@ -71,7 +71,7 @@ class Part {
       clock: this.clock,
       attempt: (action, [{ identifier, amount, limits }]) =>
         this.submit(new Call(action, policy, identifier, amount, limits)),
-      giveBack: (result) => this.refund(/** @type {Call} */ (Call.behind(result)), Infinity),
+      giveBack: (result) => this.giveBack(/** @type {Call} */ (Call.behind(result)), Infinity),
     });
     this.reporter.warnOfSetUp(this.batcher.engine.doubts());
     // A probe would start a client that its owner has not.
@@ -128,6 +128,18 @@ class Part {
    * @param {number} amount
    */
   async refund(admission, amount, route = this.submit) {
+    const units = await this.giveBack(admission, amount, route);
+    if (admission.counter >= 0 && amount > 0) this.reporter.onRefund(admission.identifier, units);
+    return units;
+  }
+
+  /**
+   * As `refund`, unreported: for a charge that the user never saw.
+   *
+   * @param {Call} admission
+   * @param {number} amount
+   */
+  async giveBack(admission, amount, route = this.submit) {
     const { identifier, counter } = admission;
     if (counter < 0 || amount === 0) return 0;
     const call = new Call(
@@ -137,9 +149,7 @@ class Part {
       Math.min(amount, admission.amount),
     );
     call.balance = admission.openBalance();
-    const units = await this.release(call, route);
-    this.reporter.onRefund(identifier, units);
-    return units;
+    return this.release(call, route);
   }
 
   /** @param {Call} admission */

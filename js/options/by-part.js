@@ -2,7 +2,7 @@
 
 // Arguments of a combination that may be given for each of its parts.
 
-const { invalidArgument, invalidIdentifier } = require('../errors');
+const { invalidArgument } = require('../errors');
 const { isRecord } = require('./input');
 const { readUnits } = require('./policy');
 
@@ -30,12 +30,7 @@ function inOrder(values, what, names, refuse = invalidArgument) {
  * @param {string} name
  */
 function identifierFor(identifiers, name) {
-  if (!isRecord(identifiers)) return identifiers;
-  const identifier = identifiers[name];
-  if (identifier === undefined || identifier === null || identifier === '') {
-    throw invalidIdentifier(`identifier is required for the part ${JSON.stringify(name)}`);
-  }
-  return identifier;
+  return isRecord(identifiers) ? identifiers[name] : identifiers;
 }
 
 /**
