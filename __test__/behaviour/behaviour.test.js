@@ -1,7 +1,7 @@
 'use strict';
 
 const { startRedis } = require('../support/servers/server');
-const { describeBehaviour } = require('../support/behaviour');
+const { STORAGES, describeBehaviour } = require('../support/behaviour');
 const { byUrl, nodeRedis, onIoredis, onNodeRedis } = require('../support/clients');
 const { useShared } = require('../support/limiters');
 
@@ -9,10 +9,10 @@ const redis = useShared(startRedis);
 const url = () => redis.current.url;
 
 describeBehaviour('memory://', () => byUrl('memory://'));
-describeBehaviour('a URL', () => byUrl(url()));
+describeBehaviour('a URL', () => byUrl(url()), STORAGES);
 describeBehaviour('a URL, with no deny cache', () => byUrl(url(), { denyCache: false }));
 describeBehaviour('ioredis 5', () => onIoredis(url(), {}, 5));
-describeBehaviour('ioredis 6', () => onIoredis(url()));
+describeBehaviour('ioredis 6', () => onIoredis(url()), STORAGES);
 describeBehaviour(
   'ioredis with a key prefix, string numbers, autopipelining and a lazy start',
   () =>
@@ -29,7 +29,7 @@ describeBehaviour('ioredis with no offline queue', () =>
 describeBehaviour('node-redis 4', () => onNodeRedis(url(), {}, 4));
 describeBehaviour('node-redis 4 in legacy mode', () => onNodeRedis(url(), { legacyMode: true }, 4));
 describeBehaviour('node-redis 5', () => onNodeRedis(url(), {}, 5));
-describeBehaviour('node-redis 6', () => onNodeRedis(url()));
+describeBehaviour('node-redis 6', () => onNodeRedis(url()), STORAGES);
 describeBehaviour('node-redis with a key prefix, mapped types and no offline queue', () => {
   const { BLOB_STRING, NUMBER } = nodeRedis[6].RESP_TYPES;
   const commandOptions = { typeMapping: { [BLOB_STRING]: Buffer, [NUMBER]: String } };

@@ -1,9 +1,11 @@
 'use strict';
 
+const { randomUUID } = require('node:crypto');
+const { combineLimiters } = require('../..');
 const { startRedis } = require('../support/servers/server');
 const { startCluster } = require('../support/servers/topologies');
 const { eventually, sleep } = require('../support/wait');
-const { describeBehaviour } = require('../support/behaviour');
+const { STORAGES, describeBehaviour } = require('../support/behaviour');
 const {
   WAYS,
   byUrl,
@@ -15,17 +17,20 @@ const {
 const {
   atOnce,
   countAllowed,
+  inTurn,
+  pick,
   range,
   useLimiters,
   useShared,
   useWarnings,
 } = require('../support/limiters');
 const { expectUnbroken, underLoad } = require('../support/load');
+const { leftIn } = require('../support/quotas');
 
 const LIMIT = 1_000_000;
 
 const { create, started } = useLimiters();
-useWarnings();
+const warnings = useWarnings();
 
 const onIoredis = (url, options) => fromIoredis(new ioredis[6].Cluster([url], options));
 
@@ -45,7 +50,7 @@ describe('a cluster of three primaries', () => {
   const cluster = useShared(startCluster);
   const seed = () => cluster.current.primaries[0].url;
 
-  describeBehaviour('redis+cluster://', () => byUrl(cluster.current.url));
+  describeBehaviour('redis+cluster://', () => byUrl(cluster.current.url), STORAGES);
   for (const [name, open] of CLUSTER_WAYS) describeBehaviour(name, () => open(seed()));
   describeBehaviour('node-redis 4', () => onNodeRedis(seed(), 4));
 
@@ -90,6 +95,54 @@ describe('a cluster of three primaries', () => {
       );
     },
   );
+
+  async function quotaOn(open, tag) {
+    const { options } = await started(open(seed()));
+    const part = (storage) =>
+      create({ ...options, storage, prefix: `${tag}${randomUUID()}`, maxRequests: LIMIT });
+    const [user, tenant] = STORAGES.map(part);
+    return { user, tenant, quota: combineLimiters({ user, tenant }) };
+  }
+
+  describe.each(CLUSTER_WAYS)('combined limiters on %s', (name, open) => {
+    test('with a hash tag, calls that share a tenant are one script call', async () => {
+      const { quota } = await quotaOn(open, '{quota}');
+      const round = () => atOnce(20, (user) => quota.limit({ user, tenant: 'acme' }));
+      await inTurn(2, round);
+      const { primaries } = cluster.current;
+      await Promise.all(primaries.map(({ admin }) => admin.config('RESETSTAT')));
+      expect((await round())[19].limits[1].remaining).toBe(LIMIT - 60);
+      const stats = await Promise.all(primaries.map((node) => node.scriptStats()));
+      expect([pick(stats, 'calls').sort(), warnings('NOT_ATOMIC')]).toEqual([[0, 0, 1], []]);
+    });
+
+    test('without one, they go in turn and warn once', async () => {
+      const { tenant, quota } = await quotaOn(open, '');
+      const options = { maxRequests: { tenant: 7 } };
+      const results = await atOnce(40, (user) => quota.limit({ user, tenant: 'acme' }, options));
+      expect([countAllowed(results), await leftIn(tenant, 'acme')]).toEqual([7, LIMIT - 7]);
+      expect(warnings('NOT_ATOMIC')).toEqual([expect.stringContaining('hash tag')]);
+    });
+
+    test('a slot migration under load charges each call once to each part', async () => {
+      const tag = `{moving ${name}}`;
+      const { tenant, quota } = await quotaOn(open, tag);
+      const slot = await cluster.current.primaries[0].admin.cluster('KEYSLOT', tag);
+      const asUser = { limit: (user) => quota.limit({ user, tenant: 'acme' }) };
+      await quota.peek('find the cluster');
+      const outcomes = await underLoad(asUser, range(8), async () =>
+        expect(await migrate(slot)).toBeGreaterThanOrEqual(9),
+      );
+      const usersOwn = outcomes.map((own) =>
+        own
+          .map((outcome) => outcome.limits?.[0] ?? outcome)
+          .sort((a, b) => b.remaining - a.remaining),
+      );
+      expectUnbroken(usersOwn, LIMIT);
+      expect(await leftIn(tenant, 'acme')).toBe(LIMIT - outcomes.flat().length);
+      expect(warnings('NOT_ATOMIC')).toEqual([]);
+    });
+  });
 
   test('keys of one slot share a script call', async () => {
     const limiter = await limiterOn(byUrl, { prefix: '{together}' });

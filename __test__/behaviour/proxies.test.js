@@ -4,7 +4,7 @@
 
 const { startRedis } = require('../support/servers/server');
 const { IOREDIS_OPTIONS, startTwemproxy } = require('../support/servers/twemproxy');
-const { describeBehaviour } = require('../support/behaviour');
+const { STORAGES, describeBehaviour } = require('../support/behaviour');
 const { byUrl, onIoredis, onNodeRedis } = require('../support/clients');
 const { atOnce, range, useLimiters, useShared } = require('../support/limiters');
 
@@ -37,7 +37,7 @@ describe('twemproxy over three shards', () => {
   const proxy = useShared(startTwemproxy);
 
   for (const [name, open] of PROXY_WAYS.slice(0, 2))
-    describeBehaviour(name, () => open(proxy.current.url));
+    describeBehaviour(name, () => open(proxy.current.url), STORAGES);
 
   describe.each(PROXY_WAYS)('on %s', (name, open) => {
     test.each(['plain', '{a tag that it ignores}'])('prefix %s is exact', async (prefix) => {

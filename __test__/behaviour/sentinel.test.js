@@ -3,7 +3,7 @@
 const { startRedis } = require('../support/servers/server');
 const { startSentinel } = require('../support/servers/topologies');
 const { eventually, sleep } = require('../support/wait');
-const { describeBehaviour } = require('../support/behaviour');
+const { STORAGES, describeBehaviour } = require('../support/behaviour');
 const { byUrl, fromIoredis, fromNodeRedis, ioredis, nodeRedis } = require('../support/clients');
 const { range, useLimiters, useShared, useWarnings } = require('../support/limiters');
 const { underLoad } = require('../support/load');
@@ -40,7 +40,8 @@ const SENTINEL_WAYS = [
 
 describe('behind Sentinel', () => {
   const group = useShared(startSentinel);
-  for (const [name, open] of SENTINEL_WAYS) describeBehaviour(name, () => open(group.current));
+  for (const [index, [name, open]] of SENTINEL_WAYS.entries())
+    describeBehaviour(name, () => open(group.current), index === 0 ? STORAGES : undefined);
 
   test('a frozen sentinel holds nothing up', async () => {
     const [first] = group.current.sentinels;

@@ -11,13 +11,13 @@ Object.assign(globalThis, { afterAll, afterEach, beforeAll, beforeEach, describe
 globalThis.jest = require('jest-mock');
 circus.getState().testTimeout = 60_000;
 
-const { describeBehaviour } = require('../support/behaviour');
+const { STORAGES, describeBehaviour } = require('../support/behaviour');
 const { byUrl, onIoredis, onNodeRedis } = require('../support/clients');
 
 const [url] = process.argv.slice(2);
 
 describeBehaviour('memory://', () => byUrl('memory://'));
-describeBehaviour('a URL', () => byUrl(url));
+describeBehaviour('a URL', () => byUrl(url), STORAGES);
 describeBehaviour('ioredis', () => onIoredis(url));
 describeBehaviour('node-redis', () => onNodeRedis(url));
 if (globalThis.Bun) {

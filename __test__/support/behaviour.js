@@ -8,17 +8,21 @@ const {
   coded,
   countAllowed,
   inTurn,
+  pick,
   range,
   useLimiters,
   useShared,
+  useWarnings,
 } = require('./limiters');
+const { blocking, combining, settling, waiting } = require('./quotas');
+
+const STORAGES = ['sorted-set', 'compact'];
 
 const BURST_AND_DAY = [
   { name: 'burst', windowSize: 30, maxRequests: 10 },
   { name: 'day', windowSize: 86_400, maxRequests: 1000 },
 ];
 
-const pick = (results, field) => results.map((result) => result[field]);
 const sleepUntil = (moment) => sleep(Math.max(0, moment - Date.now()) + 3);
 
 function counting(create) {
@@ -134,7 +138,7 @@ function counting(create) {
   });
 }
 
-function quotas(create) {
+function charging(create) {
   test('costs of 4, 8 and 1 against 10: the denied one is not charged', async () => {
     const limiter = create();
     const results = await Promise.all([4, 8, 1].map((cost) => limiter.limit('a', { cost })));
@@ -283,13 +287,18 @@ function quotas(create) {
 }
 
 /** `open` gives `{ options, stop }`, as the functions in clients.js do. */
-function describeBehaviour(name, open) {
+function describeBehaviour(name, open, storages = ['sorted-set']) {
   describe(`behaviour on ${name}`, () => {
     const store = useShared(open);
-    const { create } = useLimiters(() => store.current.options);
-    counting(create);
-    quotas(create);
+    useWarnings();
+    for (const storage of storages) {
+      describe(storage, () => {
+        const { create } = useLimiters(() => ({ storage, ...store.current.options }));
+        for (const tests of [counting, charging, settling, blocking, waiting, combining])
+          tests(create);
+      });
+    }
   });
 }
 
-module.exports = { BURST_AND_DAY, describeBehaviour };
+module.exports = { BURST_AND_DAY, STORAGES, describeBehaviour };

@@ -58,6 +58,7 @@ function useShared(start) {
 
 const range = (count) => Array.from({ length: count }, (_, index) => index);
 const atOnce = (count, call) => Promise.all(range(count).map(call));
+const pick = (results, field) => results.map((result) => result[field]);
 const countAllowed = (results) => results.filter(({ allowed }) => allowed).length;
 
 async function inTurn(count, call) {
@@ -81,6 +82,7 @@ module.exports = {
   countAllowed,
   failureOf,
   inTurn,
+  pick,
   range,
   useCleanup,
   useLimiters,

@@ -1,0 +1,199 @@
+'use strict';
+
+// What acquire costs, its bounds, and how it follows the clock.
+
+const { getEventListeners } = require('node:events');
+const { combineLimiters } = require('../..');
+const { startRedis } = require('../support/servers/server');
+const { eventually, sleep } = require('../support/wait');
+const {
+  atOnce,
+  coded,
+  countAllowed,
+  failureOf,
+  inTurn,
+  pick,
+  range,
+  useLimiters,
+  useShared,
+} = require('../support/limiters');
+const { leftIn } = require('../support/quotas');
+
+describe('on Redis', () => {
+  const redis = useShared(startRedis);
+  const { create } = useLimiters(() => ({ redisUrl: redis.current.url }));
+
+  async function scriptCallsOf(action) {
+    await redis.current.admin.config('RESETSTAT');
+    await action();
+    return (await redis.current.scriptStats()).calls;
+  }
+
+  test.each([
+    ['plain', () => ({})],
+    ['on one signal', (signal) => ({ signal })],
+    ['with maxWaitMs', () => ({ maxWaitMs: 1e9 })],
+  ])('100,000 waiters cost one script call, %s', async (_, optionsFor) => {
+    const limiter = create({ windowSize: 600, maxRequests: 1000 });
+    await limiter.limit('a', { cost: 1000 });
+    const controller = new AbortController();
+    const options = optionsFor(controller.signal);
+    const codes = new Set();
+    const calls = await scriptCallsOf(async () => {
+      const noteCode = ({ code }) => codes.add(code);
+      const waiters = atOnce(100_000, () => limiter.acquire('a', options).catch(noteCode));
+      await sleep(200);
+      expect(limiter.stats().pending).toBe(100_000);
+      controller.abort({ code: 'aborted' });
+      await Promise.all([limiter.disconnect(), waiters]);
+    });
+    expect([calls, ...codes]).toEqual([1, options.signal ? 'aborted' : 'ERR_RATE_LIMIT_CLOSED']);
+    expect(getEventListeners(controller.signal, 'abort')).toEqual([]);
+  });
+
+  test('room for many is taken in batches, in order', async () => {
+    const [limiter, order] = [create({ maxRequests: 2000 }), []];
+    await limiter.ready();
+    const calls = await scriptCallsOf(() =>
+      atOnce(2000, (index) => limiter.acquire('a').then(() => order.push(index))),
+    );
+    expect(order).toEqual(range(2000));
+    expect(calls).toBeLessThan(50);
+  });
+
+  test("a tenant's users ask for one slot once, and follow together when there is room", async () => {
+    const [user, tenant] = [create(), create({ windowSize: 600, maxRequests: 200 })];
+    const quota = combineLimiters({ user, tenant });
+    const whole = await tenant.limit('acme', { cost: 200 });
+    const waiters = range(200).map((id) => quota.acquire({ user: id, tenant: 'acme' }));
+    await quota.peek({ user: 'behind them', tenant: 'acme' });
+    const forOne = await scriptCallsOf(() => Promise.all([tenant.refund(whole, 1), waiters[0]]));
+    expect(forOne).toBeLessThanOrEqual(3);
+    const forAll = await scriptCallsOf(() => Promise.all([tenant.refund(whole), ...waiters]));
+    expect(forAll).toBeLessThan(20);
+    expect(await leftIn(tenant, 'acme')).toBe(0);
+  });
+
+  test("waiting and retryAfterMs ignore this machine's time of day", async () => {
+    const limiter = create({ windowSize: 0.2, maxRequests: 1 });
+    const { now } = Date;
+    const spy = jest.spyOn(Date, 'now').mockImplementation(() => now() + 3_600_000);
+    try {
+      await limiter.block('b', 50);
+      const denial = await limiter.limit('b');
+      for (const result of [denial, { ...denial }])
+        expect(limiter.retryAfterMs(result)).toBeGreaterThan(40_000);
+      expect(await scriptCallsOf(() => inTurn(2, () => limiter.acquire('a')))).toBeLessThan(5);
+    } finally {
+      spy.mockRestore();
+    }
+  });
+
+  test('an abort while Redis is deciding gives the slot to the next waiter', async () => {
+    const [limiter, controller] = [create({ maxRequests: 1 }), new AbortController()];
+    await limiter.ready();
+    redis.current.freeze();
+    const aborted = failureOf(limiter.acquire('a', { signal: controller.signal }));
+    const next = limiter.acquire('a');
+    await sleep(20);
+    controller.abort();
+    redis.current.thaw();
+    expect([(await aborted).name, (await next).allowed]).toEqual(['AbortError', true]);
+    await eventually(() => limiter.stats().pending === 0);
+  });
+});
+
+describe('on memory://', () => {
+  const { create } = useLimiters(() => ({ redisUrl: 'memory://', windowSize: 10, maxRequests: 2 }));
+
+  test('the waiter after 250,000 is refused, until one leaves', async () => {
+    const [limiter, controller] = [create(), new AbortController()];
+    await limiter.block('a', 600);
+    const first = failureOf(limiter.acquire('a', { signal: controller.signal }));
+    for (let count = 1; count < 250_000; count++) limiter.acquire('a').catch(() => {});
+    await expect(limiter.acquire('b')).rejects.toEqual(coded('QUEUE_FULL'));
+    controller.abort();
+    await first;
+    expect((await limiter.acquire('b')).allowed).toBe(true);
+  });
+
+  describe('under fake timers', () => {
+    beforeEach(() => jest.useFakeTimers({ now: 1e12 }));
+    afterEach(() => jest.useRealTimers());
+
+    /** Whether each was allowed, and when it resolved. */
+    async function timeline(waiters) {
+      const noted = waiters.map((waiter) =>
+        waiter.then(({ allowed }) => [allowed, Date.now() - 1e12]),
+      );
+      await jest.advanceTimersByTimeAsync(100_000);
+      return Promise.all(noted);
+    }
+
+    test('a window and a block end to the millisecond', async () => {
+      const limiter = create();
+      const [, , denied] = await atOnce(3, () => limiter.limit('a'));
+      await limiter.block('b', 10);
+      jest.advanceTimersByTime(9999);
+      expect(limiter.retryAfterMs(denied)).toBe(1);
+      const both = () => Promise.all([limiter.limit('a'), limiter.limit('b')]);
+      expect(countAllowed(await both())).toBe(0);
+      jest.advanceTimersByTime(1);
+      expect(countAllowed(await both())).toBe(2);
+    });
+
+    test('waiters pass as their slots open, and leave no timer', async () => {
+      const limiter = create();
+      const waiters = range(5).map(() => limiter.acquire('a', { maxWaitMs: 1e6 }));
+      expect(pick(await timeline(waiters), 1)).toEqual([0, 0, 10_000, 10_000, 20_000]);
+      expect(jest.getTimerCount()).toBe(0);
+    });
+
+    test('maxWaitMs counts those ahead, and a slot at the deadline is in time', async () => {
+      const limiter = create();
+      const waiters = range(6).map(() => limiter.acquire('a', { maxWaitMs: 10_000 }));
+      expect((await timeline(waiters)).join(' ')).toBe(
+        'true,0 true,0 true,10000 true,10000 false,0 false,0',
+      );
+      expect((await waiters[5]).resetTime).toBe(1e12 + 20_000);
+    });
+
+    test('a waiter whose slot is put off is denied by its deadline', async () => {
+      const limiter = create();
+      await limiter.limit('a', { cost: 2 });
+      const waiters = [limiter.acquire('a'), limiter.acquire('a', { maxWaitMs: 15_000 })];
+      setTimeout(() => limiter.block('a', 60), 5000);
+      expect((await timeline(waiters)).join(' ')).toBe('true,65000 false,15001');
+    });
+
+    test('when a large cost gives up, the small one behind it passes', async () => {
+      const [limiter, controller] = [create(), new AbortController()];
+      await limiter.limit('a');
+      const large = failureOf(limiter.acquire('a', { cost: 2, signal: controller.signal }));
+      setTimeout(() => controller.abort(), 3000);
+      expect(await timeline([limiter.acquire('a')])).toEqual([[true, 3000]]);
+      await large;
+    });
+
+    test("one user's large cost is not starved by the tenant's other users", async () => {
+      const quota = combineLimiters({ user: create(), tenant: create({ maxRequests: 10 }) });
+      const acquire = (user, tenant) =>
+        quota.acquire({ user, tenant: 'acme' }, { cost: { tenant } });
+      await acquire('first', 1);
+      const small = [];
+      range(60).forEach((id) => setTimeout(() => small.push(acquire(id, 1)), 1500 * id));
+      const [[, waited]] = await timeline([acquire('large', 10)]);
+      expect(waited).toBeLessThan(40_000);
+      await jest.advanceTimersByTimeAsync(100_000);
+      expect(countAllowed(await Promise.all(small))).toBe(60);
+    });
+
+    test('settling an admission that has left its window changes nothing', async () => {
+      const limiter = create();
+      const { receipt } = await limiter.reserve('a');
+      jest.advanceTimersByTime(10_000);
+      await limiter.settle(receipt, 50);
+      expect(await leftIn(limiter)).toBe(2);
+    });
+  });
+});
