@@ -10,7 +10,14 @@ const api = require('../..');
 const { HOST, freePort, startRedis } = require('../support/servers/server');
 const { eventually } = require('../support/wait');
 const { ask, listening } = require('../support/frameworks');
-const { atOnce, inTurn, useLimiters, useShared, useWarnings } = require('../support/limiters');
+const {
+  atOnce,
+  inTurn,
+  pick,
+  useLimiters,
+  useShared,
+  useWarnings,
+} = require('../support/limiters');
 const { blocksIn, runBlock } = require('../support/manual');
 const { FIVE_THEN_TWO, startServer, statusesOf } = require('../support/programs');
 
@@ -53,11 +60,15 @@ test.each(STORES)('the Express example counts logins and reads apart %s', async 
 });
 
 describe('recipes', () => {
-  async function cook(heading, scope, result) {
-    const app = express().use(express.json(), (req, _res, next) => {
-      req.user = { id: req.get('x-user'), plan: req.get('x-plan') };
-      next();
-    });
+  async function cook(heading, scope, result, ...guards) {
+    const app = express().use(
+      express.json(),
+      (req, _res, next) => {
+        req.user = { id: req.get('x-user'), plan: req.get('x-plan'), tenant: req.get('x-tenant') };
+        next();
+      },
+      ...guards,
+    );
     const [code] = blocksIn('docs/recipes.md', 'js', heading);
     const value = await runBlock(
       code,
@@ -126,6 +137,116 @@ describe('recipes', () => {
     const complete = (prompt) => post('complete', { prompt }, { 'x-user': 'ann' });
     expect([(await complete('hi')).status, (await complete()).status]).toEqual([200, 500]);
     expect((await budget.peek('ann')).remaining).toBe(99_000);
+  });
+
+  test('a token budget charges an overage, beside another limiter', async () => {
+    const generate = async () => ({ text: 'hello', tokensUsed: 150_000 });
+    const other = api.createExpressMiddleware(create({ redisUrl: 'memory://' }));
+    const { post, value: budget } = await cook('A token budget', { generate }, 'budget', other);
+    const responses = await inTurn(2, () => post('complete', {}, { 'x-user': 'bob' }));
+    expect(pick(responses, 'status')).toEqual([200, 429]);
+    expect(Number(responses[1].headers['retry-after'])).toBeGreaterThan(3500);
+    expect((await budget.peek('bob', { maxRequests: 200_000 })).remaining).toBe(50_000);
+    expect(await redis.current.admin.type(budget.buildKey('bob'))).toBe('string');
+  });
+
+  test('refunding req.rateLimit after a second middleware says whose it is', async () => {
+    const limiters = [0, 1].map(() => create({ redisUrl: 'memory://' }));
+    const app = express().use(
+      ...limiters.map((limiter) => api.createExpressMiddleware(limiter)),
+      (req, res) => limiters[0].refund(req.rateLimit).catch(({ message }) => res.json(message)),
+    );
+    const { url } = await started(listening(app.listen(0, HOST)));
+    expect((await ask(url)).text).toMatch(/another limiter's.*req\.rateLimit/);
+  });
+
+  test('a window for each plan', async () => {
+    const { get } = await cook('A window for each plan', {});
+    const as = (plan) => get('export', { 'x-user': 'ann', 'x-plan': plan });
+    const free = await inTurn(3, () => as('free'));
+    expect(pick(free, 'status')).toEqual([200, 200, 429]);
+    expect(Number(free[2].headers['retry-after'])).toBeGreaterThan(86_000);
+    const { headers } = await as('paid');
+    expect(headers['x-ratelimit-remaining']).toBe('49');
+    expect(Number(headers['x-ratelimit-reset'])).toBeLessThanOrEqual(Date.now() + 3_600_000);
+  });
+
+  test('tenants', async () => {
+    const { get } = await cook('Users within tenants', {});
+    async function passed(user, tenant) {
+      const responses = await atOnce(12, () => get('', { 'x-user': user, 'x-tenant': tenant }));
+      return responses.filter(({ status }) => status === 200).length;
+    }
+    expect(await inTurn(4, (index) => passed(`u${index}`, 'acme'))).toEqual([10, 10, 5, 0]);
+    expect(await passed('u3', 'other')).toBe(10);
+  });
+
+  test('settling in a worker', async () => {
+    const [jobs, used] = [[], [9000, 1]];
+    const generate = async () => ({ tokensUsed: used.shift() });
+    async function startProcess() {
+      const { value: budget } = await cook('A token budget', {}, 'budget');
+      const scope = { budget, jobs, generate };
+      return (await cook('Settling in a worker', scope, '{ submit, work, budget }')).value;
+    }
+    const [web, worker] = await inTurn(2, startProcess);
+    expect(await web.submit('cy', 'hi')).toBe(true);
+    await inTurn(2, () => worker.work(jobs[0]));
+    expect((await web.budget.peek('cy')).remaining).toBe(91_000);
+  });
+
+  test('outbound calls', async () => {
+    const arrivals = [];
+    const partner = express().use((_req, res) =>
+      res.set('Retry-After', '1').sendStatus(arrivals.push(Date.now()) === 1 ? 429 : 200),
+    );
+    const { url } = await started(listening(partner.listen(0, HOST)));
+    const { value: callPartner } = await cook("Calling someone else's API", {}, 'callPartner');
+    expect((await callPartner(url)).status).toBe(200);
+    expect(pick(await atOnce(10, () => callPartner(url)), 'status')).toEqual(Array(10).fill(200));
+    expect(arrivals[1] - arrivals[0]).toBeGreaterThanOrEqual(1000);
+    expect(arrivals[11] - arrivals[0]).toBeGreaterThanOrEqual(2000);
+  });
+
+  describe('under fake timers', () => {
+    afterEach(() => jest.useRealTimers());
+    const run = (heading, scope, result) =>
+      runBlock(
+        blocksIn('docs/recipes.md', 'js', heading)[0],
+        { createRateLimiter: create, redisUrl: 'memory://', ...scope },
+        result,
+      );
+
+    test('growing bans', async () => {
+      jest.useFakeTimers();
+      const { admit, requests } = await run('Growing bans', {}, '{ admit, requests }');
+      const minutes = await inTurn(9, async () => {
+        expect((await atOnce(50, () => admit('eve'))).filter(Boolean)).toHaveLength(20);
+        const banMs = requests.retryAfterMs(await requests.peek('eve'));
+        jest.advanceTimersByTime(banMs - 1);
+        expect(await admit('eve')).toBe(false);
+        jest.advanceTimersByTime(1);
+        return banMs / 60_000;
+      });
+      expect(minutes).toEqual([1, 2, 4, 8, 16, 32, 64, 128, 128]);
+    });
+
+    test('a unit test', async () => {
+      expect.assertions(2);
+      await run('Testing with fake timers', { jest, expect });
+    });
+  });
+
+  test('readiness', async () => {
+    const server = await started(startRedis());
+    const limiter = create({ redisUrl: server.url, fallback: 'allow' });
+    const { get } = await cook('A readiness check', { limiter });
+    expect((await get('ready')).status).toBe(200);
+    await server.kill();
+    expect(await get('ready')).toMatchObject({
+      status: 503,
+      body: { code: 'ERR_RATE_LIMIT_CONNECTION' },
+    });
   });
 
   test('a dry run', async () => {
