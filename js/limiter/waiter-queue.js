@@ -4,11 +4,11 @@
 
 const { Call } = require('../bridge/call');
 const { CLAIM, PEEK, WAIT } = require('../bridge/native');
-const { Fairness } = require('./fairness');
 const { WaiterList } = require('./waiter-list');
 
 /** @import { RateLimitResult } from '../../index' */
 /** @import { AwaitedKey } from './awaited-key' */
+/** @import { Fairness } from './fairness' */
 /** @import { Waiter, Waiting } from './waiting' */
 
 /**
@@ -47,13 +47,14 @@ class WaiterQueue {
   /**
    * @param {Waiting} waiting
    * @param {AwaitedKey[]} keys One for each part.
+   * @param {Fairness} fairness
    * @param {() => void} onEmpty
    */
-  constructor(waiting, keys, onEmpty) {
+  constructor(waiting, keys, fairness, onEmpty) {
     this.#waiting = waiting;
     this.#clock = waiting.decider.clock;
     this.#keys = keys;
-    this.#fairness = new Fairness(this.#clock.isStoreClock ? 0 : waiting.shortestWindowMs);
+    this.#fairness = fairness;
     this.#onEmpty = onEmpty;
   }
 
@@ -88,12 +89,17 @@ class WaiterQueue {
   async #run() {
     for (let front, count = 1; (front = this.#waiters.first);) {
       const [cost, askedAt] = [costOf(front), this.#clock.now()];
+      const pausedUntil = this.#fairness.takePause();
+      if (askedAt < pausedUntil && pausedUntil < front.deadline) {
+        await this.#sleep(pausedUntil - askedAt);
+        continue;
+      }
       const claims = this.#fairness.claims(cost);
       const claimed = claims ? undefined : this.#claimByAnother();
       const releases = this.#keys.map((key) => key.releases);
       const asked = this.#firstWith(front.demand, claimed ? 1 : count);
       const { admission, denial, admitted } = await this.#ask(asked, claims, claimed?.denial);
-      const pauseMs = admission ? this.#fairness.win((admitted * cost) / admission.limit) : 0;
+      if (admission) this.#fairness.onAdmission((admitted * cost) / admission.limit);
       if (admission || !denial) this.#endRefusal(front, denial ? undefined : admission);
       count = 1;
       if (denial) {
@@ -102,10 +108,9 @@ class WaiterQueue {
         const sleepMs = this.#refuse({ denial, opensAt, demand: front.demand, claims }, part);
         // Room that was made while it asked may not be in the answer.
         if (this.#keys[part].releases === releases[part]) await this.#sleep(sleepMs);
-      } else if (admission && admission.remaining > 0) {
+      } else if (admission) {
         const units = Math.min(admission.remaining, this.#fairness.mostOf(admission.limit));
         count = Math.max(1, Math.min(MOST_ASKING, Math.floor(units / cost)));
-        await this.#sleep(pauseMs);
       }
     }
     this.#refusedBy?.remove(this, 0);
@@ -188,7 +193,7 @@ class WaiterQueue {
     const { denial, opensAt, demand, claims } = refusal;
     const [before, key, now] = [this.#refusal, this.#keys[part], this.#clock.now()];
     const isLater = before?.demand === demand && denial.resetTime > before.denial.resetTime;
-    if (isLater && !denial.degraded) this.#fairness.lose();
+    if (!denial.degraded) this.#fairness.onDenial(opensAt, isLater);
     this.#refusal = refusal;
     for (const waiter of this.#waiters) {
       if (waiter.demand !== demand || waiter.deadline >= Math.max(opensAt, now)) break;

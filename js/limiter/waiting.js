@@ -6,6 +6,7 @@ const { WAIT } = require('../bridge/native');
 const { codedError, invalidArgument } = require('../errors');
 const { toNumber } = require('../options/input');
 const { AwaitedKey } = require('./awaited-key');
+const { Fairness } = require('./fairness');
 const { WaiterQueue } = require('./waiter-queue');
 
 /** @import { RateLimitResult } from '../../index' */
@@ -33,6 +34,7 @@ const { WaiterQueue } = require('./waiter-queue');
  */
 
 const MOST_WAITERS = 250_000;
+const MOST_REMEMBERED = 1000;
 
 /** @param {any} options */
 function readWaitOptions(options) {
@@ -65,6 +67,13 @@ class Waiting {
   #keys = new Map();
   /** The part of each entry of a result's `limits`. */
   #partOf;
+  #shortestWindowMs;
+  /**
+   * For full keys whose queues have emptied: a caller that awaits each call has a new queue for each.
+   *
+   * @type {Map<string, Fairness>}
+   */
+  #remembered = new Map();
   /**
    * One listener for each signal: adding one takes time in proportion to those that it has.
    *
@@ -76,7 +85,7 @@ class Waiting {
   constructor(decider) {
     const windows = decider.parts.map(({ policy }) => policy.windows);
     this.decider = decider;
-    this.shortestWindowMs = Math.min(...windows.flat().map(({ lengthMs }) => lengthMs));
+    this.#shortestWindowMs = Math.min(...windows.flat().map(({ lengthMs }) => lengthMs));
     this.#partOf = windows.flatMap((own, part) => own.map(() => part));
   }
 
@@ -178,8 +187,13 @@ class Waiting {
       if (key.queues++ === 0) this.#keys.set(keyName, key);
       return key;
     });
-    const queue = new WaiterQueue(this, keys, () => {
+    const fairness =
+      this.#remembered.get(name) ?? new Fairness(this.decider.clock, this.#shortestWindowMs);
+    this.#remembered.delete(name);
+    const queue = new WaiterQueue(this, keys, fairness, () => {
       this.#queues.delete(name);
+      if (this.#remembered.size === MOST_REMEMBERED) this.#remembered.clear();
+      if (fairness.isKeyFull) this.#remembered.set(name, fairness);
       for (const key of keys) if (--key.queues === 0) this.#keys.delete(key.name);
     });
     this.#queues.set(name, queue);
