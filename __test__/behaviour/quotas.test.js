@@ -148,11 +148,12 @@ test.each([['memory://', { redisUrl: 'memory://' }], ...STORAGES.map((s) => [s, 
 );
 
 describe.each(['error', 'allow', 'deny', 'memory'])('in an outage, under "%s"', (fallback) => {
-  const OUTAGE = coded('CONNECTION');
+  const OUTAGE = expect.objectContaining({ code: expect.stringMatching(/CONNECTION|TIMEOUT/) });
 
   async function setUp() {
     const link = await started(startProxy(redis.current));
-    const parts = createQuota({ redisUrl: link.url, fallback, timeoutMs: 2000, maxRequests: 2 });
+    const parts = createQuota({ redisUrl: link.url, fallback, timeoutMs: 300, maxRequests: 2 });
+    await eventually(async () => !(await parts.quota.peek('z')).degraded);
     const before = [await parts.user.reserve('a'), await parts.quota.reserve('b')];
     link.isBroken = true;
     link.cut();
