@@ -41,9 +41,9 @@ test.each(STORES)("the README's app reaches its 429 %s", async (_, url) => {
 
 test("the README's other code does what its comments say", async () => {
   const [, code, ...untested] = blocksIn('README.md', 'js');
-  const scope = { createRateLimiter: create, redisUrl: redis.current.url };
-  const [result, after] = await runBlock(code, scope, '[result, await limiter.peek("user:42")]');
-  expect([result.remaining, after.remaining, untested]).toEqual([6000, 8500, []]);
+  const scope = { ...api, createRateLimiter: create, redisUrl: redis.current.url };
+  const left = await runBlock(code, scope, 'Promise.all([tokens.peek("acme"), users.peek("ada")])');
+  expect([left.map(({ remaining }) => remaining), untested]).toEqual([[998_500, 18], []]);
 });
 
 test.each(STORES)('the Express example counts logins and reads apart %s', async (_, url) => {
