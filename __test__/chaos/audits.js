@@ -114,6 +114,7 @@ function audits({ product, features, topology, name, create, recorder, random })
         // If this gets through, the audit finds its charge.
         await call(audit, 'limit', 1, () => denying.limit(id));
         audit.usedEarlier.push(1, 3);
+        audit.chargedBy = Date.now();
       }
       if (random(2) === 0) {
         await pause();

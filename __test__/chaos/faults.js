@@ -28,7 +28,7 @@ const { serversOf, slotOf } = require('./stages');
 /** @typedef {Record<string, (scene: Scene) => Promise<unknown>>} Faults */
 
 const LONGEST_FREEZE_MS = 2000;
-/** A limiter asks the sentinels twice a second. */
+/** For a client that moves only when the sentinels announce the change. */
 const FOLLOW_SENTINELS_MS = 1000;
 const USERS_CLIENTS_MS = 2000;
 /** A sentinel that was stalled does nothing for 30 s. */
@@ -54,6 +54,8 @@ const asOutage = (fault) => async (scene) => {
   const from = Date.now();
   await fault(scene);
   outageSince(scene, from);
+  // node-redis's Sentinel client sleeps for a second after each try to connect that fails.
+  if (scene.stage.sentinels) await waitForUsersClients(scene, from);
 };
 
 /**
