@@ -46,9 +46,6 @@ async function contend(storage, loads) {
   const counts = units.map((times) => times.filter((time) => time >= all[0] + WINDOW_MS).length);
   // A slot is used again after a window and a delay. The median leaves out the machine's stalls.
   const use = WINDOW_MS / spans.sort((a, b) => a - b)[spans.length >> 1];
-  process.stderr.write(
-    `${JSON.stringify({ storage, loads, counts, use, mean: (WINDOW_MS * spans.length) / spans.reduce((a, b) => a + b) })}\n`,
-  );
   return { counts, use };
 }
 

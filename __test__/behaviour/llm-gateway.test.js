@@ -39,7 +39,11 @@ async function setUp() {
     startGateway,
     complete: await startGateway(),
     startSettler: () => start('settler.js', /Settling/),
-    queued: (count) => eventually(async () => (await redis.admin.llen('llm-usage')) === count),
+    /** The settler removes each job once it is settled. */
+    settled: (count) =>
+      eventually(async () =>
+        (await redis.info('commandstats')).cmdstat_lrem.startsWith(`calls=${count},`),
+      ),
   };
 }
 
@@ -56,20 +60,19 @@ test('requests are limited by user and by tenant', async () => {
 });
 
 test('another process settles tokens, below the estimate and above it', async () => {
-  const { complete, startSettler, queued } = await setUp();
+  const { complete, startSettler, settled } = await setUp();
   const long = '10'.padEnd(32_000);
   expect(pick(await inTurn(2, () => complete('ada', long)), 'status')).toEqual([200, 429]);
   expect((await complete('bob', '12000')).body).toEqual({ text: 'Hello' });
-  await queued(2);
   await startSettler();
-  await queued(0);
+  await settled(2);
   const after = [await complete('ada', long), await complete('bob', '1')];
   expect(pick(after, 'status')).toEqual([200, 429]);
   expect(Number(after[1].headers['retry-after'])).toBeGreaterThan(30);
-  // The tenant's tokens then pass its limit, with half its requests left.
-  await queued(0);
-  await eventually(async () => (await complete('cy', '13000')).status === 200);
-  await queued(0);
+  // The tenant's tokens then pass its limit, with most of its requests left.
+  await settled(3);
+  expect((await complete('cy', '13000')).status).toBe(200);
+  await settled(4);
   expect((await complete('dee', '1')).status).toBe(429);
 });
 

@@ -21,12 +21,18 @@ const { leftIn } = require('../support/quotas');
 
 describe('on Redis', () => {
   const redis = useShared(startRedis);
-  const { create } = useLimiters(() => ({ redisUrl: redis.current.url }));
+  const { create, later } = useLimiters(() => ({ redisUrl: redis.current.url }));
 
-  async function scriptCallsOf(action) {
-    await redis.current.admin.config('RESETSTAT');
+  /** Those with this key, which leaves out the probes of idle limiters. */
+  async function scriptCallsOf(key, action) {
+    const { admin } = redis.current;
+    const [monitor, commands] = [await admin.monitor(), []];
+    later(() => monitor.disconnect());
+    monitor.on('monitor', (_time, words) => commands.push(words));
     await action();
-    return (await redis.current.scriptStats()).calls;
+    await admin.echo('end');
+    await eventually(() => commands.some(([name]) => /^echo$/i.test(name)));
+    return commands.filter((words) => /^eval/i.test(words[0]) && words.includes(key)).length;
   }
 
   test.each([
@@ -39,7 +45,7 @@ describe('on Redis', () => {
     const controller = new AbortController();
     const options = optionsFor(controller.signal);
     const codes = new Set();
-    const calls = await scriptCallsOf(async () => {
+    const calls = await scriptCallsOf(limiter.buildKey('a'), async () => {
       const noteCode = ({ code }) => codes.add(code);
       const waiters = atOnce(100_000, () => limiter.acquire('a', options).catch(noteCode));
       await sleep(200);
@@ -54,7 +60,7 @@ describe('on Redis', () => {
   test('room for many is taken in batches, in order', async () => {
     const [limiter, order] = [create({ maxRequests: 2000 }), []];
     await limiter.ready();
-    const calls = await scriptCallsOf(() =>
+    const calls = await scriptCallsOf(limiter.buildKey('a'), () =>
       atOnce(2000, (index) => limiter.acquire('a').then(() => order.push(index))),
     );
     expect(order).toEqual(range(2000));
@@ -67,9 +73,12 @@ describe('on Redis', () => {
     const whole = await tenant.limit('acme', { cost: 200 });
     const waiters = range(200).map((id) => quota.acquire({ user: id, tenant: 'acme' }));
     await quota.peek({ user: 'behind them', tenant: 'acme' });
-    const forOne = await scriptCallsOf(() => Promise.all([tenant.refund(whole, 1), waiters[0]]));
+    const key = tenant.buildKey('acme');
+    const forOne = await scriptCallsOf(key, () =>
+      Promise.all([tenant.refund(whole, 1), waiters[0]]),
+    );
     expect(forOne).toBeLessThanOrEqual(3);
-    const forAll = await scriptCallsOf(() => Promise.all([tenant.refund(whole), ...waiters]));
+    const forAll = await scriptCallsOf(key, () => Promise.all([tenant.refund(whole), ...waiters]));
     expect(forAll).toBeLessThan(20);
     expect(await leftIn(tenant, 'acme')).toBe(0);
   });
@@ -83,7 +92,9 @@ describe('on Redis', () => {
       const denial = await limiter.limit('b');
       for (const result of [denial, { ...denial }])
         expect(limiter.retryAfterMs(result)).toBeGreaterThan(40_000);
-      expect(await scriptCallsOf(() => inTurn(2, () => limiter.acquire('a')))).toBeLessThan(5);
+      expect(
+        await scriptCallsOf(limiter.buildKey('a'), () => inTurn(2, () => limiter.acquire('a'))),
+      ).toBeLessThan(5);
     } finally {
       spy.mockRestore();
     }
@@ -186,6 +197,35 @@ describe('on memory://', () => {
       expect(waited).toBeLessThan(40_000);
       await jest.advanceTimersByTimeAsync(100_000);
       expect(countAllowed(await Promise.all(small))).toBe(60);
+    });
+
+    test.each(range(20))('random waiters all end, in order and in time (seed %i)', async (seed) => {
+      let state = seed + 1;
+      const below = (count) => (state = (state * 48_271) % 2_147_483_647) % count;
+      const [user, tenant] = [create({ maxRequests: 4 }), create({ maxRequests: 6 })];
+      const quota = combineLimiters({ user, tenant });
+      const [ends, admitted] = [[], []];
+      async function wait(index) {
+        const [id, cost, start] = [below(4), 1 + below(4), Date.now()];
+        const [controller, maxWaitMs] = [new AbortController(), [0, 9000, 25_000, 1e7][below(4)]];
+        if (below(4) === 0) setTimeout(() => controller.abort('gone'), below(20_000));
+        const options = { cost, maxWaitMs, signal: controller.signal };
+        const result = await quota
+          .acquire({ user: id, tenant: id % 2 }, options)
+          .catch((reason) => ({ reason }));
+        ends.push({ isLate: Date.now() > start + maxWaitMs + 1, reason: result.reason ?? 'gone' });
+        if (result.allowed) admitted.push({ id, index });
+        if (result.allowed && below(3) === 0) setTimeout(() => quota.refund(result), below(3000));
+        if (below(20) === 0) await tenant.block(id % 2, 1 + below(15));
+      }
+      range(80).forEach((index) => setTimeout(() => wait(index), 1000 * (index >> 1)));
+      await jest.advanceTimersByTimeAsync(1e6);
+      expect(ends).toEqual(range(80).map(() => ({ isLate: false, reason: 'gone' })));
+      for (const id of range(4)) {
+        const own = admitted.filter((each) => each.id === id).map(({ index }) => index);
+        expect(own).toEqual(own.toSorted((a, b) => a - b));
+      }
+      expect([admitted.length > 10, jest.getTimerCount()]).toEqual([true, 0]);
     });
 
     test('settling an admission that has left its window changes nothing', async () => {
