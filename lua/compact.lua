@@ -193,7 +193,7 @@ do
                   break
                 end
                 local _, ownFirst, ownLast, madeAt, life, ranges = read(NOTE, notes, own or 1)
-                local isOver = (now - madeAt) % 2 ^ 32 >= 2 ^ life * 1000 and (now - madeAt) % 2 ^ 32 < 2 ^ 31
+                local isOver = (now - madeAt + 2 ^ 22) % 2 ^ 32 >= 2 ^ life * 1000 + 2 ^ 22
                 if ranges > 0 or isOver and notesSize > 8 * NOTE_SIZE then
                   break
                 elseif own then
@@ -470,7 +470,7 @@ do
                 break
               end
               local _, ownFirst, ownLast, madeAt, life, ranges = read(NOTE, notes, own or 1)
-              local isOver = (now - madeAt) % 2 ^ 32 >= 2 ^ life * 1000 and (now - madeAt) % 2 ^ 32 < 2 ^ 31
+              local isOver = (now - madeAt + 2 ^ 22) % 2 ^ 32 >= 2 ^ life * 1000 + 2 ^ 22
               if ranges > 0 or isOver and notesSize > 8 * NOTE_SIZE then
                 break
               elseif own then
@@ -773,7 +773,7 @@ local function loadCompact()
   end
   local REFUND_NOTE_LIFE = 10 -- 17 minutes
   local function timeOfNote(wrapped)
-    return now - (now - wrapped + 2 ^ 31) % 2 ^ 32 + 2 ^ 31
+    return now - (now - wrapped + 2 ^ 22) % 2 ^ 32 + 2 ^ 22
   end
   local function splitNotes(notes, writer)
     local own, position = nil, string.find(notes, pack('>I6', writer), 1, true)

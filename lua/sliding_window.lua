@@ -335,7 +335,7 @@ local function loadCompact()
   end
   local REFUND_NOTE_LIFE = 10 -- 17 minutes
   local function timeOfNote(wrapped)
-    return now - (now - wrapped + 2 ^ 31) % 2 ^ 32 + 2 ^ 31
+    return now - (now - wrapped + 2 ^ 22) % 2 ^ 32 + 2 ^ 22
   end
   local function splitNotes(notes, writer)
     local own, position = nil, string.find(notes, pack('>I6', writer), 1, true)

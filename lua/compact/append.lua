@@ -118,7 +118,7 @@ repeat
       end
       local _, ownFirst, ownLast, madeAt, life, ranges = read(NOTE, notes, own or 1)
       -- The new note takes the place of the writer's last, or else of one that has run out.
-      local isOver = (now - madeAt) % 2 ^ 32 >= 2 ^ life * 1000 and (now - madeAt) % 2 ^ 32 < 2 ^ 31
+      local isOver = (now - madeAt + 2 ^ 22) % 2 ^ 32 >= 2 ^ life * 1000 + 2 ^ 22
       if ranges > 0 or isOver and notesSize > 8 * NOTE_SIZE then
         break
       elseif own then

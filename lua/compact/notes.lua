@@ -3,9 +3,9 @@
 
 local REFUND_NOTE_LIFE = 10 -- 17 minutes
 
--- A note's time wraps around, and is taken to be within 24 days of now.
+-- A note's time wraps around, and is taken to be at most 70 minutes ahead of now.
 local function timeOfNote(wrapped)
-  return now - (now - wrapped + 2 ^ 31) % 2 ^ 32 + 2 ^ 31
+  return now - (now - wrapped + 2 ^ 22) % 2 ^ 32 + 2 ^ 22
 end
 
 -- Returns a writer's note, or nothing, and the others' notes less some that have run out.
