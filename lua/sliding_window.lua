@@ -1374,7 +1374,7 @@ local function decide(parts, step, calls)
 end
 local function giveBack(log, refund)
   local made = log.format.giveBack(log, refund, now - log.policy.longest)
-  log.changed, log.sums = log.changed or made, {}
+  log.changed, log.hasDecided, log.sums = log.changed or made, true, {}
   return made and 1 or 0
 end
 local function settle(log, member, cost)

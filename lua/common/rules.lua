@@ -163,7 +163,7 @@ end
 
 local function giveBack(log, refund)
   local made = log.format.giveBack(log, refund, now - log.policy.longest)
-  log.changed, log.sums = log.changed or made, {}
+  log.changed, log.hasDecided, log.sums = log.changed or made, true, {}
   return made and 1 or 0
 end
 
