@@ -3,7 +3,7 @@
 //! Where a store may give either of two answers, the logs follow the one that it gave. Whatever it
 //! did without saying so then shows in a later answer.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use redis_sliding_window_limiter_rs::engine::Outcome;
@@ -39,7 +39,7 @@ pub struct Attempt {
 /// What earlier copies of a call did.
 #[derive(Clone, Copy, Debug, Default)]
 struct Earlier {
-    has_run: bool,
+    runs: usize,
     /// When it was admitted, or the refund made.
     made_at: Option<u64>,
 }
@@ -63,11 +63,14 @@ pub struct Judge<'a> {
     coverage: &'a Coverage,
     keys: HashMap<Key, KeyState>,
     earlier: HashMap<CallId, Earlier>,
+    /// The writer and the first sending of each batch whose second copy admitted more.
+    split_batches: HashSet<(usize, u64)>,
 }
 
 impl<'a> Judge<'a> {
     pub fn new(plan: Rc<Plan>, coverage: &'a Coverage) -> Self {
-        Self { plan, coverage, keys: HashMap::new(), earlier: HashMap::new() }
+        let (keys, earlier, split_batches) = Default::default();
+        Self { plan, coverage, keys, earlier, split_batches }
     }
 
     fn key(&mut self, part: &Part) -> &mut KeyState {
@@ -146,8 +149,11 @@ impl<'a> Judge<'a> {
             (_, &Outcome::Changed(changed)) => self.check_change(call, changed == 1, attempt),
             _ => panic!("an outcome of the wrong kind"),
         }
+        if is_made && earlier.runs > 0 {
+            self.split_batches.insert((call.writer, attempt.first_sent));
+        }
         let made_at = if is_made { Some(attempt.now) } else { earlier.made_at };
-        self.earlier.insert(id, Earlier { has_run: true, made_at });
+        self.earlier.insert(id, Earlier { runs: earlier.runs + 1, made_at });
         self.note_for_caches(call, outcome, attempt);
         is_made && matches!(call.action, Action::Decide(_))
     }
@@ -177,15 +183,19 @@ impl<'a> Judge<'a> {
         call: &Call,
         decision: &Decision,
         earlier: Earlier,
-        Attempt { now, is_late, .. }: Attempt,
+        Attempt { now, is_late, first_sent, .. }: Attempt,
     ) -> bool {
         let Some(at) = earlier.made_at else { return false };
         let is_held = call.parts.iter().any(|part| self.key(part).log.find(id, now).is_some());
+        let is_split = earlier.runs > 1 && self.split_batches.contains(&(call.writer, first_sent));
         let is_repeat = decision.allowed && decision.at < now;
         if is_held {
-            // Nobody reads a late copy's answer. It only must not charge.
-            assert!(is_late || decision.allowed, "a charged call was denied");
-            assert!(is_late || decision.at == at, "it was admitted at {at}");
+            // Nobody reads a late copy's answer. And where two copies have each admitted a part of
+            // a batch, a third may get the time wrong, or deny. None of them may charge again.
+            if !is_late && !is_split {
+                assert!(decision.allowed, "a charged call was denied");
+                assert_eq!(decision.at, at);
+            }
             let converted = self.converted_since(&call.parts[0], at);
             self.coverage.count("repeated admission", true);
             self.coverage.count("repeated admission after conversion", converted);
@@ -203,7 +213,7 @@ impl<'a> Judge<'a> {
     ) {
         let (coverage, allowed) = (self.coverage, decision.allowed);
         let has_claims = self.plan.fleet != Fleet::Memory && verb.is_waiting();
-        let is_copy = in_doubt && self.earlier.get(&id).is_some_and(|earlier| earlier.has_run);
+        let is_copy = in_doubt && self.earlier.get(&id).is_some_and(|earlier| earlier.runs > 0);
         let (mut quotas, mut must_pass, mut never_fits) = (&decision.quotas[..], true, false);
         let mut blocked_until = 0;
         assert_eq!(decision.at, now);

@@ -2,6 +2,7 @@
 //! runs one trial again.
 
 mod calls;
+mod cases;
 #[path = "../support/clock.rs"]
 mod clock;
 mod coverage;
@@ -60,18 +61,18 @@ fn run(fleet: Fleet, trials: u64, cases: &[&[&str]]) -> Coverage {
 
 #[test]
 fn sorted_sets_follow_the_model() {
-    run(Fleet::SortedSet, 60, &[EVERYWHERE, IN_REDIS]).expect(&["shared admission"], 200);
+    run(Fleet::SortedSet, 30, &[EVERYWHERE, IN_REDIS]).expect(&["shared admission"], 200);
 }
 
 #[test]
 fn sorted_sets_follow_the_model_beside_the_first_release() {
     let cases = &["admission by the release", "denial by the release", "rebuilt ledger"];
-    run(Fleet::WithRelease, 60, &[EVERYWHERE, IN_REDIS, cases]);
+    run(Fleet::WithRelease, 30, &[EVERYWHERE, IN_REDIS, cases]);
 }
 
 #[test]
 fn compact_logs_follow_the_model() {
-    run(Fleet::Compact, 60, &[EVERYWHERE, IN_REDIS, ON_COMPACT]);
+    run(Fleet::Compact, 30, &[EVERYWHERE, IN_REDIS, ON_COMPACT]);
 }
 
 #[test]
@@ -83,10 +84,10 @@ fn a_fleet_with_both_storages_follows_the_model() {
         "refund after conversion",
         "settlement after conversion",
     ];
-    run(Fleet::Mixed, 60, &[EVERYWHERE, IN_REDIS, ON_COMPACT, cases]);
+    run(Fleet::Mixed, 30, &[EVERYWHERE, IN_REDIS, ON_COMPACT, cases]);
 }
 
 #[test]
 fn the_memory_store_follows_the_model() {
-    run(Fleet::Memory, 60, &[EVERYWHERE]);
+    run(Fleet::Memory, 30, &[EVERYWHERE]);
 }

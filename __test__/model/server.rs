@@ -42,7 +42,7 @@ for index, key in ipairs(KEYS) do
   assert(expiryOf(key) ~= -1, 'a key has no expiry')
   if real.call('TYPE', key).ok == 'string' then
     local trailer = real.call('GETRANGE', key, -22, -1)
-    stored[index] = { real.call('STRLEN', key), struct.unpack('>I7I5BI2BI2', trailer) }
+    stored[index] = { real.call('STRLEN', key), struct.unpack('>I7I4I2BBI2B', trailer) }
   else
     stored[index] = { real.call('ZCARD', key), real.call('ZCOUNT', key, '2e15', '+inf') }
   end
@@ -77,10 +77,12 @@ impl Stored {
         match numbers[..] {
             [0, 0] => Self::Nothing,
             [_, nodes] => Self::SortedSet { nodes },
-            [size, born, _, widths, records, unmerged, receipts, _] => {
+            [size, born, _, records, _, unmerged, note_bytes, widths, _] => {
                 let (time_width, total_width) = (widths / 16 % 8, widths % 16);
-                let log_bytes = records * (time_width + total_width) + widths / 128 * 18 + 22;
-                let note_bytes = size - log_bytes - receipts * 22;
+                // The records, the cursor and the trailer, and the extras before any receipts.
+                let log_bytes = (records + 1) * (time_width + total_width) + 22 + widths / 128 * 20;
+                let receipt_bytes = size - log_bytes - note_bytes;
+                assert!(receipt_bytes.is_multiple_of(22) && (widths >= 128 || receipt_bytes == 0));
                 Self::Compact(Compact {
                     born,
                     time_width,
