@@ -1427,7 +1427,8 @@ local function loadSortedSet()
       if hasNode and offset == step.offset then
         call('ZADD', log.key, atText, member, appendNode(log, at, sharers .. member, cost - 1))
       elseif call('ZADD', log.key, 'NX', atText, member) == 0 then
-        log.sums = {}
+        log.added = log.added + offset - step.offset
+        return at, offset - step.offset
       elseif hasNode then
         call('ZADD', log.key, appendNode(log, at, member, cost - 1))
       end
@@ -1745,7 +1746,8 @@ end
 local function admit(part, step, calls)
   local log = change(logs[part.log.key])
   part.log, part.verdict = log, verdictOf(part, calls, true, 0)
-  local at = log.format.add(log, step, part.cost, calls)
+  local at, fewer = log.format.add(log, step, part.cost, calls)
+  calls, part.verdict[1] = fewer or calls, fewer or calls
   part.verdict[AT], log.keepUntil = at, max(log.keepUntil or 0, at + log.policy.retention)
   for length, used in pairs(log.sums) do
     log.sums[length] = used + part.cost * calls
@@ -1804,6 +1806,7 @@ local function decide(parts, step, calls)
       deny(part, step, decided)
     else
       at = admit(part, step, decided)
+      decided = part.verdict[1]
     end
     part.log = logs[part.log.key]
     remember(part.log, step, decided, at)

@@ -2,7 +2,7 @@
 --
 --   usedAfter(log, start)                 the units admitted after a time
 --   lastToLeave(log, start, used, room)   the time of the admission that must leave for `room` to stay
---   add(log, step, cost, calls)           charges calls, and returns their time
+--   add(log, step, cost, calls)           charges calls, and returns their time, and how many if fewer
 --   recall(log, step, cost, calls)        how many calls were decided before, and when if admitted
 --   remember(log, step, calls, at)        optional: for a format that can't tell that otherwise
 --   find(log, member)                     an admission's time and cost
@@ -84,7 +84,8 @@ end
 local function admit(part, step, calls)
   local log = change(logs[part.log.key])
   part.log, part.verdict = log, verdictOf(part, calls, true, 0)
-  local at = log.format.add(log, step, part.cost, calls)
+  local at, fewer = log.format.add(log, step, part.cost, calls)
+  calls, part.verdict[1] = fewer or calls, fewer or calls
   part.verdict[AT], log.keepUntil = at, max(log.keepUntil or 0, at + log.policy.retention)
   for length, used in pairs(log.sums) do
     log.sums[length] = used + part.cost * calls
@@ -152,6 +153,7 @@ local function decide(parts, step, calls)
       deny(part, step, decided)
     else
       at = admit(part, step, decided)
+      decided = part.verdict[1]
     end
     part.log = logs[part.log.key]
     remember(part.log, step, decided, at)

@@ -107,7 +107,8 @@ function Log.add(log, step, cost, calls)
       call('ZADD', log.key, atText, member, appendNode(log, at, sharers .. member, cost - 1))
     elseif call('ZADD', log.key, 'NX', atText, member) == 0 then
       -- An earlier copy charged it, though the step's first call has since been refunded or pruned.
-      log.sums = {}
+      log.added = log.added + offset - step.offset
+      return at, offset - step.offset
     elseif hasNode then
       call('ZADD', log.key, appendNode(log, at, member, cost - 1))
     end
