@@ -1306,6 +1306,7 @@ local function claimAgainst(log, step)
   end
 end
 local function admit(part, step, calls)
+  local endsClaim = part.log.hasOwnClaim and (step.verb == 'wait' or step.verb == 'claim')
   local log = change(logs[part.log.key])
   part.log, part.verdict = log, verdictOf(part, calls, true, 0)
   local at, fewer = log.format.add(log, step, part.cost, calls)
@@ -1314,7 +1315,7 @@ local function admit(part, step, calls)
   for length, used in pairs(log.sums) do
     log.sums[length] = used + part.cost * calls
   end
-  if log.hasOwnClaim and (step.verb == 'wait' or step.verb == 'claim') then
+  if endsClaim then
     log.format.setClaim(log, step.writer, 0)
   end
   return at
