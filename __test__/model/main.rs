@@ -1,5 +1,5 @@
 //! Holds every store and storage to one naive model. `SEEDS=2000` runs it longer, and `SEEDS=7..8`
-//! runs one trial again.
+//! runs one trial again, which is too little for the coverage checks that follow.
 
 mod calls;
 mod cases;
@@ -79,12 +79,12 @@ fn compact_logs_follow_the_model() {
 fn a_fleet_with_both_storages_follows_the_model() {
     let cases = &[
         "conversion",
-        "conversion of a long weighted log with refunds",
         "repeated admission after conversion",
         "refund after conversion",
         "settlement after conversion",
     ];
-    run(Fleet::Mixed, 30, &[EVERYWHERE, IN_REDIS, ON_COMPACT, cases]);
+    run(Fleet::Mixed, 35, &[EVERYWHERE, IN_REDIS, ON_COMPACT, cases])
+        .expect(&["conversion of a long weighted log with refunds"], 1);
 }
 
 #[test]

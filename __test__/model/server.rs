@@ -46,17 +46,16 @@ for index, key in ipairs(KEYS) do
   else
     stored[index] = { real.call('ZCARD', key), real.call('ZCOUNT', key, '2e15', '+inf') }
   end
+  -- One text is much quicker for a debug build to read than many replies.
+  stored[index] = string.format(string.rep(' %d', #stored[index]), unpack(stored[index]))
 end
-return { reply, stored }
+return { reply, table.concat(stored, ',') }
 ";
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub enum Stored {
-    #[default]
     Nothing,
-    SortedSet {
-        nodes: u64,
-    },
+    SortedSet { nodes: u64 },
     Compact(Compact),
 }
 
@@ -73,7 +72,8 @@ pub struct Compact {
 }
 
 impl Stored {
-    fn read(numbers: Vec<u64>) -> Self {
+    fn read(text: &str) -> Self {
+        let numbers: Vec<u64> = text.split_whitespace().map(|each| each.parse().unwrap()).collect();
         match numbers[..] {
             [0, 0] => Self::Nothing,
             [_, nodes] => Self::SortedSet { nodes },
@@ -122,8 +122,8 @@ impl Server {
         let (keys, arguments) = words[3..].split_at(words[2].parse().unwrap());
         let mut call = self.scripts[&words[1]].key(keys);
         call.arg(arguments).arg(self.time);
-        let (reply, stored): (_, Vec<_>) = call.invoke(&mut self.redis.connection).unwrap();
-        (reply, stored.into_iter().map(Stored::read).collect())
+        let (reply, stored): (_, String) = call.invoke(&mut self.redis.connection).unwrap();
+        (reply, stored.split(',').map(Stored::read).collect())
     }
 
     /// For commands that need no clock.

@@ -88,7 +88,7 @@ impl<'a> Trial<'a> {
         }
         let writer = self.pick_writer(None);
         if let Some((id, denial)) = self.burst(writer, true)
-            && self.rng.u8(..if is_dense { 2 } else { 3 }) == 0
+            && self.rng.bool()
             && (!is_dense || denial.wait() < self.plan.policies[0].longest_window() / 20)
         {
             self.check_reset_time(id, &denial);
