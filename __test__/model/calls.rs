@@ -54,7 +54,9 @@ impl Caller {
             let is_rare = !(is_dense || refunds_most) || self.rng.u8(..25) == 0;
             let duration = self.plan.pause(&mut self.rng) + 1;
             let verb = match self.rng.u8(..100) {
-                0..2 if is_rare => Err(Some(call(Action::Reset))),
+                0..2 if is_rare && (!is_dense || self.rng.u8(..5) == 0) => {
+                    Err(Some(call(Action::Reset)))
+                }
                 2..4 if !is_simple => Err(Some(call(Action::Block { duration }))),
                 4..8 if !is_simple => Err(Some(call(Action::Unblock))),
                 8..15 => Ok(Verb::Peek),
