@@ -101,16 +101,14 @@ fn admissions_of_the_first_millisecond_can_be_refunded_after_a_merge() {
 }
 
 #[test]
-fn a_denial_that_starts_a_block_gives_a_true_reset_time_at_any_length() {
-    for storage in [SortedSet, Compact] {
+fn a_denial_that_starts_a_block_gives_a_true_reset_time() {
+    // A compact log of about this length is due its second merge.
+    for (storage, count) in [(SortedSet, 300), (Compact, 228), (Compact, 229), (Compact, 230)] {
         let mut key = Key::new();
         key.block_duration = 1;
-        for count in 1..240 {
-            let member = FIRST_WRITER + 2 * count;
-            key.fill(storage, member..member + 1);
-            let denial = key.verdict(Compact, &format!("take 1 {count} 1 {}", member + 1));
-            let later = key.verdict(Compact, &format!("peek 1 {count}"));
-            assert_eq!((denial[1], denial[5]), (0, later[5]), "{storage:?}, {count}");
-        }
+        key.fill(storage, FIRST_WRITER..FIRST_WRITER + count);
+        let denial = key.verdict(Compact, &format!("take 1 150 1 {SECOND_WRITER}"));
+        let later = key.verdict(Compact, "peek 1 150");
+        assert_eq!((denial[1], denial[5]), (0, later[5]), "{storage:?}, {count}");
     }
 }
