@@ -6,7 +6,7 @@ const { createFastifyHook } = require('./http/fastify');
 const { withRateLimit } = require('./http/fetch');
 const { createHonoMiddleware } = require('./http/hono');
 const { createKoaMiddleware } = require('./http/koa');
-const { combineLimiters } = require('./limiter/combined');
+const { combineLimiters } = require('./limiter/combined-limiter');
 const { RateLimiter, createRateLimiter } = require('./limiter/limiter');
 
 module.exports = {

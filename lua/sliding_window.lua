@@ -41,7 +41,7 @@ do
       if #name > 8 then
         cost, limit, calls, member, nextStep = 1, ownLimit, 1, name, nextStep + 1
       elseif name == 'take' or name == 'share' then
-        isTake = isTake and (name == 'take' or STORAGE == 'compact')
+        isTake = isTake and name == 'take'
         cost, limit = ARGV[nextStep + 1] + 0, ARGV[nextStep + 2] + 0
         calls, member, nextStep = ARGV[nextStep + 3] + 0, ARGV[nextStep + 4], nextStep + 4 + windowCount
       else
@@ -160,7 +160,6 @@ local function loadCompact()
     noteLife = noteLife + 1
   end
   local EXTRAS, EXTRAS_SIZE, HAS_EXTRAS = '>I6I6I6I2', 20, 128
-  local RECEIPT, RECEIPT_SIZE, RECEIPT_ID_SIZE = '>I6I7', 22, 9
   local CONVERSION = 0x636f6e766572
   local LONGEST_DOUBT_MS = 600000
   local MOST_NOTES_SIZE = 65535
@@ -431,6 +430,74 @@ local function loadCompact()
     end
     return packed
   end
+  local RECEIPT, RECEIPT_SIZE, RECEIPT_ID_SIZE = '>I6I7', 22, 9
+  local function receiptId(member)
+    return pack('>I6I3', partsOf(sub(member, 2)))
+  end
+  local function positionOf(log, id)
+    local position = 0
+    repeat
+      position = string.find(log.receipts, id, position + 1, true)
+    until not position or position % RECEIPT_SIZE == 1
+    return position
+  end
+  local function editReceipt(log, id, at, cost)
+    log.edits = log.edits or { byId = {}, added = 0 }
+    local edits = log.edits
+    local edit = edits.byId[id]
+    if not edit then
+      local position = positionOf(log, id)
+      edit = {
+        id = id,
+        at = at,
+        cost = position and 1 or 0,
+        position = position or #log.receipts + 1 + #edits,
+      }
+      edits[#edits + 1], edits.byId[id] = edit, edit
+    end
+    edits.added, edit.cost = edits.added + min(cost, 1) - min(edit.cost, 1), cost
+  end
+  local function firstReceiptAfter(log, start)
+    local low, high = 0, #log.receipts / RECEIPT_SIZE
+    while low < high do
+      local middle = math.floor((low + high) / 2)
+      if read(RECEIPT, log.receipts, middle * RECEIPT_SIZE + RECEIPT_ID_SIZE + 1) > start then
+        high = middle
+      else
+        low = middle + 1
+      end
+    end
+    return low * RECEIPT_SIZE + 1
+  end
+  function Log.openReceipts(log, start)
+    local stored = (#log.receipts - firstReceiptAfter(log, start) + 1) / RECEIPT_SIZE
+    return stored + (log.edits and log.edits.added or 0)
+  end
+  function Log.find(log, member)
+    local id = sub(member, 1, 1) == 'r' and receiptId(member)
+    local edit = id and log.edits and log.edits.byId[id]
+    local position = id and not edit and positionOf(log, id)
+    if position then
+      local at, cost = read(RECEIPT, log.receipts, position + RECEIPT_ID_SIZE)
+      return at, cost
+    elseif edit and edit.cost > 0 then
+      return edit.at, edit.cost
+    end
+  end
+  local function packReceipts(log)
+    local pieces, from = {}, firstReceiptAfter(log, now - log.policy.retention)
+    local edits = log.edits or {}
+    table.sort(edits, function(a, b)
+      return a.position < b.position
+    end)
+    for _, edit in ipairs(edits) do
+      pieces[#pieces + 1] = sub(log.receipts, from, edit.position - 1)
+      pieces[#pieces + 1] = edit.cost > 0 and edit.id .. pack(RECEIPT, edit.at, edit.cost) or ''
+      from = edit.position + RECEIPT_SIZE
+    end
+    pieces[#pieces + 1] = sub(log.receipts, from)
+    return table.concat(pieces)
+  end
   local function newLog(key, born, widths)
     local origin = (born - born % 1000) / 1000
     return {
@@ -455,6 +522,7 @@ local function loadCompact()
       total = 0,
       pending = 0, -- units admitted in this call and not yet in a record
       receipts = '',
+      edits = false,
       notes = {},
       otherNotes = '',
       storedSize = 0,
@@ -535,39 +603,13 @@ local function loadCompact()
     local at = max(now, log.newest)
     log.pending = log.pending + cost * calls
     if step.verb == 'reserve' then
-      local id = pack('>I6I3', step.writer, step.counter + step.offset)
-      log.receipts = log.receipts .. id .. pack(RECEIPT, at, cost)
+      editReceipt(log, pack('>I6I3', step.writer, step.counter + step.offset), at, cost)
     end
     return at
   end
-  function Log.openReceipts(log, start)
-    local position = 1
-    while
-      position < #log.receipts and read(RECEIPT, log.receipts, position + RECEIPT_ID_SIZE) <= start
-    do
-      position = position + RECEIPT_SIZE
-    end
-    return (#log.receipts - position + 1) / RECEIPT_SIZE
-  end
-  local function receiptId(member)
-    return pack('>I6I3', partsOf(sub(member, 2)))
-  end
-  function Log.find(log, member)
-    local id, position = receiptId(member), 0
-    repeat
-      position = sub(member, 1, 1) == 'r' and string.find(log.receipts, id, position + 1, true)
-    until not position or position % RECEIPT_SIZE == 1
-    if position then
-      local at, cost = read(RECEIPT, log.receipts, position + RECEIPT_ID_SIZE)
-      return at, cost, position
-    end
-  end
   function Log.setCost(log, member, cost, closes)
-    local at, held, position = Log.find(log, member)
-    local receipt = (closes or cost == 0) and '' or receiptId(member) .. pack(RECEIPT, at, cost)
-    log.receipts = sub(log.receipts, 1, position - 1)
-      .. receipt
-      .. sub(log.receipts, position + RECEIPT_SIZE)
+    local at, held = Log.find(log, member)
+    editReceipt(log, receiptId(member), at, not closes and cost or 0)
     if cost ~= held then
       flush(log)
       adjustRecords(log, at, cost - held)
@@ -623,11 +665,15 @@ local function loadCompact()
   function Log.save(log)
     flush(log)
     local cursor, expired = tidy(log)
-    local receipts, extras, notes =
-      Log.openReceipts(log, now - log.policy.retention), '', packNotes(log)
-    if receipts > 0 or log.blockedUntil > 0 or log.claimedUntil > now then
-      extras = pack(EXTRAS, log.blockedUntil, log.claimedUntil, log.claimant, receipts)
-        .. sub(log.receipts, #log.receipts - receipts * RECEIPT_SIZE + 1)
+    local receipts, extras, notes = packReceipts(log), '', packNotes(log)
+    if #receipts > 0 or log.blockedUntil > 0 or log.claimedUntil > now then
+      extras = pack(
+        EXTRAS,
+        log.blockedUntil,
+        log.claimedUntil,
+        log.claimant,
+        #receipts / RECEIPT_SIZE
+      ) .. receipts
     end
     local kind = SIGNATURE + (log.widths + (#extras > 0 and HAS_EXTRAS or 0)) * 2 ^ 32
     local expiry, needed = log.expiry, (log.keepUntil or now + 1) - log.origin
@@ -838,12 +884,15 @@ local function loadSortedSet()
     return log.nodes[number] or readNodes(log, log.newest.number - number, 1)[1]
   end
   local function nodeOf(log, member, at)
-    local score, ending = text(LEDGER + at), ':' .. member
-    for _, stored in ipairs(log.marks > 0 and call('ZRANGEBYSCORE', log.key, score, score) or {}) do
-      if sub(stored, -#ending) == ending then
-        return nodeAt(log, parseNode(stored, score).number)
+    local score = text(LEDGER + at)
+    if log.listedAt ~= at or not log.listed[member] then
+      log.listedAt, log.listed = at, {}
+      for _, stored in ipairs(log.marks > 0 and call('ZRANGEBYSCORE', log.key, score, score) or {}) do
+        local number, own = string.match(stored, '^(%x+):%d+:%d+:%d+:%x+:(.*)$')
+        log.listed[string.match(own or '', '^%d+x:(.*)$') or own or ''] = number
       end
     end
+    return log.listed[member] and nodeAt(log, tonumber(log.listed[member], 16))
   end
   local function extraAfter(log, start)
     local oldest = log.newest
@@ -892,6 +941,7 @@ local function loadSortedSet()
       log.nodes[node.number], changed[node] = nil, nil
     end
     call('ZREM', log.key, unpack(stored))
+    log.listedAt = nil
     log.newest, log.marks = newest or NO_NODE, log.marks - #nodes
     if newest then
       newest.lastRefunded, changed[newest] = lastRefunded, true
@@ -1196,6 +1246,7 @@ local function loadSortedSet()
 end
 local logs, loaded = {}, {}
 local conversionsLeft = 8
+local MOST_RECEIPTS_CONVERTED = 200
 local function compact()
   loaded.compact = loaded.compact or loadCompact()
   return loaded.compact
@@ -1232,7 +1283,13 @@ local function open(key, policy)
 end
 local function change(log, keepUntil)
   local converts = log.policy.storage == 'compact' and log.format.storage ~= 'compact'
-  if converts and not log.changed and not log.hasDecided and conversionsLeft > 0 then
+  if
+    converts
+    and not log.changed
+    and not log.hasDecided
+    and conversionsLeft > 0
+    and log.format.openReceipts(log, now - log.policy.retention) <= MOST_RECEIPTS_CONVERTED
+  then
     log = compact().convert(log)
     logs[log.key], conversionsLeft = log, conversionsLeft - (log.count > 16 and 1 or 1 / 16)
   end

@@ -12,7 +12,7 @@
 /**
  * A call that Redis did not decide: a degraded result, or an error of the store.
  *
- * @typedef {{ keys: string[], way: string, call: string, from: number, to: number }} Failure
+ * @typedef {{ keys: string[], way: string, call: string, from: number, to: number, clientLateSince?: number }} Failure
  */
 
 /**
@@ -151,8 +151,10 @@ function checkAudit(audit, { used, blocked, chargedAt, twinUsed = used }, losses
  */
 function checkFailure(failure, outages) {
   const { keys, way, call, from, to } = failure;
+  // An outage lasts for as long as a user's client sits on a command from that time.
+  const waited = { from: Math.min(from, failure.clientLateSince ?? from), to };
   const explains = (/** @type {Span} */ outage) =>
-    overlap({ from: outage.from, to: outage.to + RECOVERY_MS }, failure) &&
+    overlap({ from: outage.from, to: outage.to + RECOVERY_MS }, waited) &&
     !(outage.usersClientsOnly && way === 'url') &&
     keys.some(outage.covers);
   if (outages.some(explains)) return [];

@@ -47,7 +47,12 @@ class Recorder {
   }
 
   fail(call, how) {
-    this.history.failures.push({ ...call, call: `${call.call} ${how}`, to: Date.now() });
+    this.history.failures.push({
+      ...call,
+      call: `${call.call} ${how}`,
+      to: Date.now(),
+      clientLateSince: this.clientLateSince?.(),
+    });
     return {};
   }
 

@@ -4,9 +4,12 @@
 
 const ioredis = require('ioredis');
 const nodeRedis = require('redis');
+const { RECOVERY_MS } = require('./checks');
 const { IOREDIS_OPTIONS } = require('../support/servers/twemproxy');
 
 const RECONNECT_MS = 50;
+/** A command that is lost for good must not excuse all that follows. */
+const LONGEST_LATENESS_MS = 5000;
 
 const retry = () => RECONNECT_MS;
 const socket = { reconnectStrategy: retry };
@@ -48,4 +51,30 @@ async function openStore(way, topology, url) {
   return { redisClient: client };
 }
 
-module.exports = { openStore };
+/**
+ * Times a user's client. Returns a function that gives the start of the oldest command which the
+ * client itself has sat on for most of the timeout, until less than a second ago.
+ */
+function watchClient(client, timeoutMs) {
+  const commands = new Set();
+  const name = client.evalSha ? 'evalSha' : 'evalsha';
+  const send = client[name].bind(client);
+  const isLate = ({ from, to = Date.now() }) => to - from > 0.9 * timeoutMs;
+  client[name] = async (...args) => {
+    const command = { from: Date.now() };
+    commands.add(command);
+    return send(...args).finally(() => {
+      command.to = Date.now();
+      if (isLate(command)) setTimeout(() => commands.delete(command), RECOVERY_MS);
+      else commands.delete(command);
+    });
+  };
+  return () => {
+    const [oldest] = commands;
+    return oldest && isLate(oldest) && Date.now() - oldest.from < LONGEST_LATENESS_MS
+      ? oldest.from
+      : undefined;
+  };
+}
+
+module.exports = { openStore, watchClient };

@@ -8,7 +8,7 @@ const { audits } = require('./audits');
 const { contests } = require('./contests');
 const { seededRandom } = require('./plan');
 const { Recorder } = require('./recorder');
-const { openStore } = require('./stores');
+const { openStore, watchClient } = require('./stores');
 
 const TICK_MS = 40;
 /** A slow review must not make the next one longer still. */
@@ -33,6 +33,7 @@ async function start({ packageDir, features, topology, url, way, storage, timeou
     return limiters.at(-1);
   }
   recorder = new Recorder(way);
+  if (store.redisClient) recorder.clientLateSince = watchClient(store.redisClient, timeoutMs);
   process.on('warning', ({ code, message }) => {
     if (code === 'RATE_LIMIT_BACKLOG_DROPPED') recorder.history.errors.push(message);
   });

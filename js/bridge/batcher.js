@@ -4,7 +4,7 @@
 
 // Not the global, nor queueMicrotask: fake timers in users' tests replace both.
 const { setImmediate } = require('node:timers');
-const { busy, register } = require('./host');
+const { backlogged, busy, register } = require('./host');
 const native = require('./native');
 const { CallRows, MOST_OUTCOMES, OutcomeRows } = require('./wire');
 
@@ -20,12 +20,12 @@ const { CallRows, MOST_OUTCOMES, OutcomeRows } = require('./wire');
  * @property {{ now(): number }} clock
  * @property {(error: ErrorObject) => Error} errorFor
  * @property {(call: Call, error: Error) => void} onFailure
- * @property {(notice: NoticeObject) => void} onNotice
+ * @property {(notice: NoticeObject, source: Batcher) => void} onNotice
  * @property {(call: any, lasting: boolean) => unknown} [decideApart]
  */
 
 const { MID_BURST, END_OF_BURST, HOST_TURNED, OUTCOME_COUNT, HAS_NOTICES, HAS_REQUESTS } = native;
-const { DECIDED, CHANGED, APART } = native;
+const { HAS_BACKLOG, DECIDED, CHANGED, APART } = native;
 const RESOLVED = Promise.resolve();
 
 /** @type {((outcome: any) => void) | undefined} */
@@ -94,6 +94,12 @@ class Batcher {
     if (this.pending > 0) await new Promise((resolve) => this.#onIdle.push(() => resolve(0)));
   }
 
+  /** Returns whether a backlog was lost. */
+  close() {
+    backlogged.delete(this);
+    return this.engine.close();
+  }
+
   /** @param {number} reason */
   run(reason) {
     const { engine } = this;
@@ -109,8 +115,11 @@ class Batcher {
       this.#answer(status & OUTCOME_COUNT, later);
     } while ((status & OUTCOME_COUNT) === MOST_OUTCOMES);
     if (this.pending === 0) this.#becomeIdle();
+    if (status & HAS_BACKLOG) backlogged.add(this);
+    else if (backlogged.size > 0) backlogged.delete(this);
     if (status & HAS_REQUESTS) this.#owner.relay?.forward();
-    if (status & HAS_NOTICES) engine.takeNotices().forEach(this.#owner.onNotice);
+    if (status & HAS_NOTICES)
+      engine.takeNotices().forEach((notice) => this.#owner.onNotice(notice, this));
     for (const callback of later) callback();
   }
 

@@ -18,6 +18,9 @@ let lastId = 0;
 /** @type {Set<Batcher>} Keeps those that still owe an answer. */
 const busy = new Set();
 
+/** @type {Set<Batcher>} Keeps those with a backlog, which doesn't hold the process open. */
+const backlogged = new Set();
+
 /** @type {InstanceType<typeof NativeHost> | undefined} */
 let host;
 
@@ -42,4 +45,4 @@ function register(batcher) {
   return lastId;
 }
 
-module.exports = { busy, getHost, register };
+module.exports = { backlogged, busy, getHost, register };

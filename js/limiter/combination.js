@@ -93,7 +93,11 @@ class Combination {
    */
   refund(call, amounts) {
     const refunds = this.admissionsOf(call).map((admission, index) =>
-      this.parts[index].refund(admission, amounts[index] ?? Infinity, this.routeOf(index)),
+      this.parts[index].refund(
+        admission,
+        amounts[index] ?? Infinity,
+        this.routeOf(index, call.wentApart),
+      ),
     );
     return Promise.all(refunds);
   }
@@ -104,11 +108,9 @@ class Combination {
    * @param {number} index
    * @returns {Route}
    */
-  routeOf(index) {
+  routeOf(index, wentApart = this.#hasWarned) {
     const { batcher } = this;
-    return batcher && !this.#hasWarned
-      ? (call) => batcher.submit(call, index)
-      : this.#loneRouteOf(index);
+    return batcher && !wentApart ? (call) => batcher.submit(call, index) : this.#loneRouteOf(index);
   }
 
   /** That of a recent decision. */
@@ -123,8 +125,10 @@ class Combination {
     await Promise.allSettled(this.#inTurn);
     const batchers = [this.batcher, ...this.#loneBatchers];
     await Promise.all(batchers.map((batcher) => batcher?.drain()));
-    for (const batcher of batchers)
-      if (batcher?.engine.close()) this.parts[0].reporter.warnOfBacklog();
+    for (const batcher of batchers.filter((each) => each !== undefined)) {
+      if (batcher.close()) this.parts[0].reporter.warnOfBacklog();
+      this.parts.forEach(({ reporter }) => reporter.forget(batcher));
+    }
   }
 
   /**
@@ -156,10 +160,10 @@ class Combination {
           parts.find(({ policy }) => policy === own.policy)?.reporter.onFailure(own, error),
         );
       },
-      // Each part finds out for itself, and so tells its own listeners once.
-      onNotice: ({ failure, backlogDropped }) => {
-        if (failure) parts.forEach(({ batcher }) => batcher.engine.check());
-        if (backlogDropped) reporter.warnOfBacklog();
+      onNotice: (notice, source) => {
+        parts.forEach((part) =>
+          part.reporter.onNotice({ ...notice, evictionPolicy: undefined }, source),
+        );
       },
       decideApart: (call, lasting) => {
         if (lasting) this.#warnOnce();
@@ -183,7 +187,7 @@ class Combination {
       'NOT_ATOMIC',
       `The parts ${this.names.join(', ')} can't be decided in one step, so they are charged in ` +
         'turn. That never admits too much, but can refuse a call that would have fitted. Give ' +
-        'them the same redisUrl or redisClient, not a sharding proxy, and on a cluster one hash ' +
+        'them different prefixes, the same redisUrl or redisClient, not a sharding proxy, and on a cluster one hash ' +
         'tag in their prefixes, such as "{quota}user" and "{quota}tenant".',
     );
   }

@@ -4,7 +4,7 @@
 // back if a later one refuses. That never admits too much.
 
 const { Call } = require('../bridge/call');
-const { PEEK } = require('../bridge/native');
+const { PEEK, RESERVE, TAKE } = require('../bridge/native');
 
 /** @import { RateLimitResult } from '../../index' */
 /** @import { CombinedCall } from '../bridge/call' */
@@ -18,25 +18,48 @@ const { PEEK } = require('../bridge/native');
 async function decideInTurn(parts, routes, call) {
   /** @type {RateLimitResult[]} */
   const results = [];
-  let allowed = true;
+  let [allowed, failed] = [true, true];
   call.wentApart = true;
   try {
-    for (const [index, own] of call.parts.entries()) {
+    const order = mayBlockWrongly(parts, call) ? await refusersFirst(routes, call) : parts.keys();
+    for (const index of order) {
+      const own = call.parts[index];
       // After a refusal the rest are only looked at, for their figures.
-      const asked = allowed
-        ? own
-        : new Call(PEEK, own.policy, own.identifier, own.amount, own.limits);
-      results.push(await routes[index](asked));
+      results[index] = await routes[index](allowed ? own : peekOf(own));
       allowed &&= results[index].allowed;
     }
+    failed = false;
   } finally {
-    if (!allowed || results.length < parts.length) {
+    if (!allowed || failed) {
       await Promise.allSettled(
         parts.map((part, index) => part.giveBack(call.parts[index], Infinity, routes[index])),
       );
     }
   }
   return merge(call, results, allowed);
+}
+
+/** @param {Call} call */
+const peekOf = ({ policy, identifier, amount, limits }) =>
+  new Call(PEEK, policy, identifier, amount, limits);
+
+/**
+ * Charges that are about to be given back could fill a part, and start its block.
+ *
+ * @param {Part[]} parts
+ * @param {CombinedCall} call
+ */
+const mayBlockWrongly = (parts, { action }) =>
+  (action === TAKE || action === RESERVE) &&
+  parts.slice(0, -1).some(({ policy }) => policy.blockMs > 0);
+
+/**
+ * @param {Route[]} routes
+ * @param {CombinedCall} call
+ */
+async function refusersFirst(routes, { parts }) {
+  const peeks = await Promise.all(parts.map((own, index) => routes[index](peekOf(own))));
+  return [...parts.keys()].sort((a, b) => peeks[a].allowed - peeks[b].allowed);
 }
 
 /**

@@ -177,11 +177,12 @@ class RateLimiter {
 
   /** @returns {api.RateLimiterStats} */
   stats() {
-    const { batcher, waiting } = this.#part;
+    const { batcher, reporter, waiting } = this.#part;
     const live = batcher.engine.stats();
     if (!live) return { .../** @type {api.RateLimiterStats} */ (this.#finalStats) };
     return {
       ...live,
+      state: reporter.isDown ? 'down' : live.state,
       denied: live.denied + waiting.denied,
       degraded: live.degraded + waiting.degraded,
       pending: batcher.pending + waiting.idle,

@@ -118,7 +118,7 @@ class Part {
   async release(call, route = this.submit) {
     const changes = await route(call);
     for (const { waiting } of [this, ...this.#liveCombinations()]) {
-      if (changes > 0 && waiting.count > 0) waiting.wake(this.keyOf(call));
+      if (changes > 0 && waiting.count > 0) waiting.wake(this, this.keyOf(call));
     }
     return changes;
   }
@@ -185,7 +185,7 @@ class Part {
   }
 
   async close() {
-    if (this.batcher.engine.close()) this.reporter.warnOfBacklog();
+    if (this.batcher.close()) this.reporter.warnOfBacklog();
     const { client, ownsClient, timeoutMs } = this.settings;
     if (client && ownsClient) await closeClient(client, timeoutMs);
   }

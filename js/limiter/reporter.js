@@ -6,7 +6,7 @@ const { channel } = require('node:diagnostics_channel');
 const { codedError, warn, warnIfItFails } = require('../errors');
 const { warnOfUnknown } = require('../options/input');
 
-/** @import { ErrorCode, OutageMessage, RateLimitError, RateLimitResult, RateLimiter } from '../../index' */
+/** @import { ErrorCode, RateLimitError, RateLimitResult, RateLimiter } from '../../index' */
 /** @import { Doubts, ErrorObject, NoticeObject } from '../../native/binding' */
 /** @import { Call } from '../bridge/call' */
 /** @import { Settings } from '../options/settings' */
@@ -22,7 +22,8 @@ const [decisions, outages, refunds, settlements, failures] = [
 class Reporter {
   #limiter;
   #settings;
-  #isDown = false;
+  /** @type {Map<object, string>} The engines that are failing, its combinations' too, and how. */
+  #failing = new Map();
   #toldOfBacklog = false;
 
   /**
@@ -66,10 +67,17 @@ class Reporter {
     return codedError(/** @type {ErrorCode} */ (code), message, new Error(detail ?? summary));
   };
 
-  /** @param {NoticeObject} notice */
-  onNotice = ({ failure, fresh, recovered, evictionPolicy, backlogDropped }) => {
-    if (failure) this.#reportOutage(this.errorFor(failure), fresh);
-    if (recovered) this.#publishState({ limiter: this.#limiter, state: 'ready' });
+  get isDown() {
+    return this.#failing.size > 0;
+  }
+
+  /**
+   * @param {NoticeObject} notice
+   * @param {object} source
+   */
+  onNotice = ({ failure, fresh, recovered, evictionPolicy, backlogDropped }, source) => {
+    if (failure) this.#reportOutage(this.errorFor(failure), fresh, source);
+    if (recovered) this.forget(source);
     if (backlogDropped) this.warnOfBacklog();
     if (evictionPolicy) {
       warn(
@@ -79,6 +87,13 @@ class Reporter {
       );
     }
   };
+
+  /** @param {object} source An engine that is failing no more. */
+  forget(source) {
+    if (this.#failing.delete(source) && !this.isDown) {
+      outages.publish({ limiter: this.#limiter, state: 'ready' });
+    }
+  }
 
   /** Once an outage. */
   warnOfBacklog() {
@@ -129,20 +144,18 @@ class Reporter {
   /**
    * @param {RateLimitError} error
    * @param {boolean} fresh
+   * @param {object} source
    */
-  #reportOutage(error, fresh) {
+  #reportOutage(error, fresh, source) {
     const { onError, fallback } = this.#settings;
+    const [wasDown, isKnown] = [this.isDown, [...this.#failing.values()].includes(error.code)];
+    this.#failing.set(source, error.code);
+    if (isKnown) return;
     if (fresh) this.#toldOfBacklog = false;
-    if (!this.#isDown) this.#publishState({ limiter: this.#limiter, state: 'down', error });
+    if (!wasDown) outages.publish({ limiter: this.#limiter, state: 'down', error });
     if (onError) void warnIfItFails('onError', () => onError(error));
-    else if (fresh)
+    else if (fresh && !wasDown)
       warn('STORE_DOWN', `${error.message}. Until it is back, the fallback is "${fallback}".`);
-  }
-
-  /** @param {OutageMessage} message */
-  #publishState(message) {
-    this.#isDown = message.state === 'down';
-    outages.publish(message);
   }
 
   /**

@@ -106,8 +106,11 @@ class WaiterQueue {
         const opensAt = this.#opensAt(denial, askedAt);
         const part = claimed?.part ?? this.#waiting.partThatBinds(denial);
         const sleepMs = this.#refuse({ denial, opensAt, demand: front.demand, claims }, part);
-        // Room that was made while it asked may not be in the answer.
-        if (this.#keys[part].releases === releases[part]) await this.#sleep(sleepMs);
+        // Room that was made while it asked may not be in the answer, unless it was its own charge
+        // of the same key as an earlier part.
+        const key = this.#keys[part];
+        const isTwice = this.#keys.indexOf(key) !== this.#keys.lastIndexOf(key);
+        if (key.releases === releases[part] || isTwice) await this.#sleep(sleepMs);
       } else if (admission) {
         const units = Math.min(admission.remaining, this.#fairness.mostOf(admission.limit));
         count = Math.max(1, Math.min(MOST_ASKING, Math.floor(units / cost)));

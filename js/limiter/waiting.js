@@ -159,9 +159,12 @@ class Waiting {
     return Math.min(...quotas.map(({ remaining }) => remaining));
   }
 
-  /** @param {string} key It may have room sooner than it said. */
-  wake(key) {
-    this.#keys.get(key)?.onRelease();
+  /**
+   * @param {Part} part
+   * @param {string} key It may have room sooner than it said.
+   */
+  wake(part, key) {
+    this.#keys.get(this.#nameOf(part, key))?.onRelease();
   }
 
   /** @param {Error} error */
@@ -176,13 +179,23 @@ class Waiting {
     if (!allowed && degraded) this.degraded++;
   }
 
+  /**
+   * Two stores may have keys of one name.
+   *
+   * @param {Part} part
+   * @param {string} key
+   */
+  #nameOf(part, key) {
+    return `${this.decider.parts.indexOf(part)} ${key}`;
+  }
+
   /** @param {Call[]} calls */
   #queueFor(calls) {
     const name = JSON.stringify(calls.map(({ identifier }) => identifier));
     const known = this.#queues.get(name);
     if (known) return known;
     const keys = this.decider.parts.map((part, index) => {
-      const keyName = part.keyOf(calls[index]);
+      const keyName = this.#nameOf(part, part.keyOf(calls[index]));
       const key = this.#keys.get(keyName) ?? new AwaitedKey(keyName);
       if (key.queues++ === 0) this.#keys.set(keyName, key);
       return key;

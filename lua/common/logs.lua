@@ -5,6 +5,8 @@ local logs, loaded = {}, {}
 
 -- Converting takes a millisecond or two at worst. Further keys wait for their next write.
 local conversionsLeft = 8
+-- Each takes a few commands, so a key with more waits until they are settled.
+local MOST_RECEIPTS_CONVERTED = 200
 
 local function compact()
   loaded.compact = loaded.compact or loadCompact()
@@ -50,7 +52,13 @@ end
 local function change(log, keepUntil)
   local converts = log.policy.storage == 'compact' and log.format.storage ~= 'compact'
   -- It is converted before this call has decided anything on it, or its note would have gaps.
-  if converts and not log.changed and not log.hasDecided and conversionsLeft > 0 then
+  if
+    converts
+    and not log.changed
+    and not log.hasDecided
+    and conversionsLeft > 0
+    and log.format.openReceipts(log, now - log.policy.retention) <= MOST_RECEIPTS_CONVERTED
+  then
     log = compact().convert(log)
     logs[log.key], conversionsLeft = log, conversionsLeft - (log.count > 16 and 1 or 1 / 16)
   end

@@ -5,7 +5,7 @@ if name then
   if #name > 8 then
     cost, limit, calls, member, nextStep = 1, ownLimit, 1, name, nextStep + 1
   elseif name == 'take' or name == 'share' then
-    isTake = isTake and (name == 'take' or STORAGE == 'compact')
+    isTake = isTake and name == 'take'
     cost, limit = ARGV[nextStep + 1] + 0, ARGV[nextStep + 2] + 0
     calls, member, nextStep = ARGV[nextStep + 3] + 0, ARGV[nextStep + 4], nextStep + 4 + windowCount
   else

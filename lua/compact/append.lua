@@ -21,6 +21,7 @@ repeat
       and oldest > at - length
       and (expiryAndCount - count) * (1000 / 65536) >= at + length
       and total - expiredTotal + units <= limit
+      and total >= expiredTotal
       and total + units < totalsBelow
       and at < timesBelow
       and tallies % 2 ^ 24 < RECORDS_BETWEEN_MERGES * 65536
@@ -91,6 +92,8 @@ repeat
   local hasOthers = lastWriter ~= writer or notesSize ~= NOTE_SIZE
   if size > 0 and (count == 0 or size > wholeSize or notesSize > LONGEST_GROWN) then
     break
+  elseif size > 0 and size < wholeSize and size < -reach then
+    break
   elseif
     size > 0
     and size < wholeSize
@@ -151,7 +154,7 @@ repeat
     end
     oldest = expired < count and oldest or at
   end
-  if total - expiredTotal + units > limit then
+  if total - expiredTotal + units > limit or total < expiredTotal then
     break
   elseif unmerged < RECORDS_BETWEEN_MERGES then
     unmerged = unmerged + 1

@@ -3,8 +3,6 @@
 
 -- the block's end, the claim's end, the claimant, and the number of receipts, which follow
 local EXTRAS, EXTRAS_SIZE, HAS_EXTRAS = '>I6I6I6I2', 20, 128
--- After the writer and the counter: the admission's time and its cost.
-local RECEIPT, RECEIPT_SIZE, RECEIPT_ID_SIZE = '>I6I7', 22, 9
 -- Stands for the writer in the note that says when the key was converted.
 local CONVERSION = 0x636f6e766572
 local LONGEST_DOUBT_MS = 600000
@@ -15,6 +13,7 @@ local Log = { storage = 'compact' }
 
 -- #include compact/records.lua
 -- #include compact/notes.lua
+-- #include compact/receipts.lua
 
 local function newLog(key, born, widths)
   local origin = (born - born % 1000) / 1000
@@ -40,6 +39,7 @@ local function newLog(key, born, widths)
     total = 0,
     pending = 0, -- units admitted in this call and not yet in a record
     receipts = '',
+    edits = false,
     notes = {},
     otherNotes = '',
     storedSize = 0,
@@ -130,44 +130,14 @@ function Log.add(log, step, cost, calls)
   local at = max(now, log.newest)
   log.pending = log.pending + cost * calls
   if step.verb == 'reserve' then
-    local id = pack('>I6I3', step.writer, step.counter + step.offset)
-    log.receipts = log.receipts .. id .. pack(RECEIPT, at, cost)
+    editReceipt(log, pack('>I6I3', step.writer, step.counter + step.offset), at, cost)
   end
   return at
 end
 
-function Log.openReceipts(log, start)
-  local position = 1
-  while
-    position < #log.receipts and read(RECEIPT, log.receipts, position + RECEIPT_ID_SIZE) <= start
-  do
-    position = position + RECEIPT_SIZE
-  end
-  return (#log.receipts - position + 1) / RECEIPT_SIZE
-end
-
-local function receiptId(member)
-  return pack('>I6I3', partsOf(sub(member, 2)))
-end
-
--- Only a reservation can be found by its member.
-function Log.find(log, member)
-  local id, position = receiptId(member), 0
-  repeat
-    position = sub(member, 1, 1) == 'r' and string.find(log.receipts, id, position + 1, true)
-  until not position or position % RECEIPT_SIZE == 1
-  if position then
-    local at, cost = read(RECEIPT, log.receipts, position + RECEIPT_ID_SIZE)
-    return at, cost, position
-  end
-end
-
 function Log.setCost(log, member, cost, closes)
-  local at, held, position = Log.find(log, member)
-  local receipt = (closes or cost == 0) and '' or receiptId(member) .. pack(RECEIPT, at, cost)
-  log.receipts = sub(log.receipts, 1, position - 1)
-    .. receipt
-    .. sub(log.receipts, position + RECEIPT_SIZE)
+  local at, held = Log.find(log, member)
+  editReceipt(log, receiptId(member), at, not closes and cost or 0)
   if cost ~= held then
     flush(log)
     adjustRecords(log, at, cost - held)
@@ -234,11 +204,15 @@ end
 function Log.save(log)
   flush(log)
   local cursor, expired = tidy(log)
-  local receipts, extras, notes =
-    Log.openReceipts(log, now - log.policy.retention), '', packNotes(log)
-  if receipts > 0 or log.blockedUntil > 0 or log.claimedUntil > now then
-    extras = pack(EXTRAS, log.blockedUntil, log.claimedUntil, log.claimant, receipts)
-      .. sub(log.receipts, #log.receipts - receipts * RECEIPT_SIZE + 1)
+  local receipts, extras, notes = packReceipts(log), '', packNotes(log)
+  if #receipts > 0 or log.blockedUntil > 0 or log.claimedUntil > now then
+    extras = pack(
+      EXTRAS,
+      log.blockedUntil,
+      log.claimedUntil,
+      log.claimant,
+      #receipts / RECEIPT_SIZE
+    ) .. receipts
   end
   local kind = SIGNATURE + (log.widths + (#extras > 0 and HAS_EXTRAS or 0)) * 2 ^ 32
   local expiry, needed = log.expiry, (log.keepUntil or now + 1) - log.origin

@@ -1,6 +1,7 @@
 -- Sets the `note` of `calls` calls from `member` on that are all admitted now, if it has a writer.
-writer, counter, note = tonumber(sub(member, 1, 13)), tonumber(sub(member, 14)), nil
-if #member == 19 and writer and writer >= 2e12 and counter then
+note = nil
+if #member == 19 and string.find(member, '^[2-9]%d*$') then
+  writer, counter = sub(member, 1, 13) + 0, sub(member, 14) + 0
   -- A note below the call's first counter is of an earlier call, and may simply be replaced.
   firstWriter, firstCounter = firstWriter or writer, firstCounter or counter
   lowestCounter = writer == firstWriter and firstCounter <= counter and firstCounter or 0

@@ -95,13 +95,17 @@ local function nodeAt(log, number)
   return log.nodes[number] or readNodes(log, log.newest.number - number, 1)[1]
 end
 
+-- A batch's admissions are mostly of one millisecond, so its nodes are listed once.
 local function nodeOf(log, member, at)
-  local score, ending = text(LEDGER + at), ':' .. member
-  for _, stored in ipairs(log.marks > 0 and call('ZRANGEBYSCORE', log.key, score, score) or {}) do
-    if sub(stored, -#ending) == ending then
-      return nodeAt(log, parseNode(stored, score).number)
+  local score = text(LEDGER + at)
+  if log.listedAt ~= at or not log.listed[member] then
+    log.listedAt, log.listed = at, {}
+    for _, stored in ipairs(log.marks > 0 and call('ZRANGEBYSCORE', log.key, score, score) or {}) do
+      local number, own = string.match(stored, '^(%x+):%d+:%d+:%d+:%x+:(.*)$')
+      log.listed[string.match(own or '', '^%d+x:(.*)$') or own or ''] = number
     end
   end
+  return log.listed[member] and nodeAt(log, tonumber(log.listed[member], 16))
 end
 
 local function extraAfter(log, start)
@@ -157,6 +161,7 @@ local function dropEmptyNodes(log, isEmpty)
     log.nodes[node.number], changed[node] = nil, nil
   end
   call('ZREM', log.key, unpack(stored))
+  log.listedAt = nil
   log.newest, log.marks = newest or NO_NODE, log.marks - #nodes
   if newest then
     newest.lastRefunded, changed[newest] = lastRefunded, true

@@ -35,7 +35,7 @@ impl Backlog {
         true
     }
 
-    /// Nothing may reach the store ahead of a key's backlog, so it fails as that did.
+    /// Nothing may reach the store ahead of a key's backlog, so until its node is back it fails as that did.
     pub fn error_for(&self, key: &str) -> Option<Error> {
         if self.is_empty() { None } else { self.by_key.get(key)?.1.clone() }
     }

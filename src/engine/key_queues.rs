@@ -50,6 +50,8 @@ pub enum Choice {
     Answered,
     /// It must wait for the next batch. Only for one that has something ahead of it.
     Hold,
+    /// These, all on one of its keys, must go first. Only for one that has nothing ahead of it.
+    After(Vec<Operation>),
 }
 
 /// `memcmp` is slow on the dangling pointer of an empty string, and most have only that node.
@@ -97,11 +99,10 @@ impl KeyQueues {
         fits
     }
 
-    /// The operation's keys must differ.
     pub fn push(&mut self, mut operation: Operation, node: Option<Node>) {
         let (place, mut ahead) = (self.places.vacant_key() as u32, 0);
         for key in operation.keys() {
-            if let Some(before) = self.last.insert(key.clone(), place) {
+            if let Some(before) = self.last.insert(key.clone(), place).filter(|it| *it != place) {
                 self.places[before as usize].behind.push(place);
                 ahead += 1;
             }
@@ -161,6 +162,10 @@ impl KeyQueues {
                 (place.ahead == 0, matches!(operation.action, Action::Reset));
             match if is_reset && !is_first { Choice::Hold } else { choose(&operation, is_first) } {
                 Choice::Hold => place.operation = Some(operation),
+                Choice::After(earlier) => {
+                    place.operation = Some(operation);
+                    self.put_ahead(index, earlier);
+                }
                 Choice::Answered => self.leave(operation),
                 Choice::Send(more) => {
                     self.lanes[place.lane].out += 1;
@@ -184,6 +189,26 @@ impl KeyQueues {
         if self.places.is_empty() && self.places.capacity() > KEPT_CAPACITY {
             *self = Self::default();
         }
+    }
+
+    fn put_ahead(&mut self, mut index: u32, operations: Vec<Operation>) {
+        let lane = self.places[index as usize].lane;
+        for mut operation in operations.into_iter().rev() {
+            self.places[index as usize].ahead += 1;
+            let behind = SmallVec::from_slice(&[index]);
+            index = self.places.vacant_key() as u32;
+            operation.place = index;
+            let operation = Some(operation);
+            self.places.insert(Place {
+                operation,
+                is_finished: false,
+                lane,
+                behind,
+                ahead: 0,
+                joined: (0, 0),
+            });
+        }
+        self.lanes[lane].ready.push_front(index);
     }
 
     /// Lists the places behind this one that now have all that is ahead of them in the batch.

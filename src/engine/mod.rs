@@ -145,10 +145,7 @@ impl Engine {
         } else if fallback::is_local(&operation.action) && !self.is_in_memory {
             let Answers { limiters, clock, .. } = &self.answers;
             fallback::change(&limiters[operation.parts[0].limiter], &operation, clock.epoch_ms())
-        } else if keys()
-            .enumerate()
-            .any(|(index, key)| keys().take(index).any(|other| other == key))
-        {
+        } else if self.has_a_log_twice(&operation) {
             Ok(Answer::Apart { lasting: true })
         } else if let Some(error) = self.store.outage(operation.key())
             && !keys().any(|key| self.queues.has(key))
@@ -191,6 +188,17 @@ impl Engine {
         self.store.check(if_idle);
     }
 
+    /// In memory each limiter has logs of its own, whatever its keys.
+    fn has_a_log_twice(&self, Operation { parts, .. }: &Operation) -> bool {
+        let limiters = &self.answers.limiters;
+        let is_same = |a: &Part, b: &Part| {
+            a.key == b.key
+                && (!self.is_in_memory || Rc::ptr_eq(&limiters[a.limiter], &limiters[b.limiter]))
+        };
+        (1..parts.len())
+            .any(|index| parts[..index].iter().any(|other| is_same(other, &parts[index])))
+    }
+
     fn dispatch(&mut self, only_full: bool) {
         let Self { store, queues, answers, now, .. } = self;
         for lane in 0..queues.lane_count() {
@@ -201,9 +209,15 @@ impl Engine {
                     false => LEAST_WORK_IN_A_BATCH,
                 };
                 let batch = queues.next_batch(lane, most_work, |operation, is_first| {
-                    let behind_backlog =
-                        || operation.keys().find_map(|key| answers.backlog.error_for(key));
-                    match store.outage(operation.key()).or_else(behind_backlog) {
+                    let behind = operation
+                        .keys()
+                        .find_map(|key| Some((key, answers.backlog.error_for(key)?)));
+                    if let Some((key, _)) =
+                        behind.as_ref().filter(|(key, _)| is_first && !store.is_down(key))
+                    {
+                        return Choice::After(answers.backlog.take(key));
+                    }
+                    match store.outage(operation.key()).or(behind.map(|(_, error)| error)) {
                         Some(_) if !is_first => return Choice::Hold,
                         Some(error) => answers.conclude(operation, Err(error), *now),
                         None if is_first && answers.answer_from_cache(operation, *now) => {}

@@ -3,6 +3,8 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
+use super::error::{Code, Error};
+
 /// Names an admission within its key. In Redis it has 19 digits: a writer's 13 and a counter's 6.
 pub type Member = u64;
 
@@ -11,6 +13,14 @@ pub const COUNTERS_PER_WRITER: u64 = 1_000_000;
 /// Redis stores integers in 8 bytes, and these are far above any timestamp. Lower members are those
 /// of admissions in this process's memory.
 pub const LOWEST_REDIS_MEMBER: Member = 2_000_000_000_000_000_000;
+
+/// For each key. lua/common/rules.lua has the same.
+pub const MOST_OPEN_RECEIPTS: usize = 10_000;
+
+pub fn receipts_full() -> Error {
+    let summary = format!("The identifier has {MOST_OPEN_RECEIPTS} receipts that are not settled");
+    Error::new(Code::ReceiptsFull, summary)
+}
 
 /// With its key, all that any process needs to find an admission.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

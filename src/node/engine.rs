@@ -10,7 +10,7 @@ use super::client::NativeClient;
 use super::host::{Host, NativeHost, thrown};
 use super::setup::{Config, Setup, engine_for};
 use super::values::{ErrorObject, NoticeObject, Stats};
-use super::wire::{self, Calls, HAS_NOTICES, HAS_REQUESTS, NativeBalance, Wire};
+use super::wire::{self, Calls, HAS_BACKLOG, HAS_NOTICES, HAS_REQUESTS, NativeBalance, Wire};
 use crate::engine::Engine;
 use crate::store::State;
 use crate::store::redis::transport::relay::Relay;
@@ -95,7 +95,7 @@ impl NativeEngine {
         let Some(Running { engine, wire, relay, host, is_busy, .. }) = &mut self.running else {
             return 0;
         };
-        host.clock.epoch_ms.set(epoch_ms as u64);
+        host.clock.host_epoch_ms.set(epoch_ms as u64);
         let balances = balances.unwrap_or_default();
         let calls = Calls { rows, count: count as usize, text: &identifiers, balances: &balances };
         engine.run(wire::flush_reason(reason), |engine| wire.read_calls(calls, engine));
@@ -107,6 +107,7 @@ impl NativeEngine {
         // SAFETY: no JavaScript runs while we write, and `rows` is another array.
         wire.write_outcomes(engine, unsafe { outcomes.as_mut() }) as u32
             | if engine.notices().is_empty() { 0 } else { HAS_NOTICES }
+            | if engine.has_backlog() { HAS_BACKLOG } else { 0 }
             | if has_requests { HAS_REQUESTS } else { 0 }
     }
 

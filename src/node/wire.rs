@@ -23,8 +23,8 @@ macro_rules! constants {
 constants! {
     // Why the engine is run.
     MID_BURST = 0, END_OF_BURST = 1, HOST_TURNED = 2,
-    // What running it returns: the number of outcomes, and two flags.
-    OUTCOME_COUNT = 0xffff, HAS_NOTICES = 0x10000, HAS_REQUESTS = 0x20000,
+    // What running it returns: the number of outcomes, and flags.
+    OUTCOME_COUNT = 0xffff, HAS_NOTICES = 0x10000, HAS_REQUESTS = 0x20000, HAS_BACKLOG = 0x40000,
 
     // A call's row starts with these cells. A part is the one that a change is for.
     CALL_ID = 0, CALL_ACTION = 1, CALL_PART = 2, CALL_WRITER = 3, CALL_COUNTER = 4, CALL_CELLS = 5,

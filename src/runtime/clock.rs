@@ -1,23 +1,27 @@
 //! The engine and delivery ask this for the time, so that tests can replace it.
 
 use std::cell::Cell;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use futures::future::LocalBoxFuture;
 
 pub trait Clock {
     fn now(&self) -> Instant;
 
-    /// The time of day, for logs that are kept in this process.
+    /// The time of day, for the fallback.
     fn epoch_ms(&self) -> u64;
+
+    /// The time of day for `memory://`, which the host's fake timers may have moved.
+    fn host_epoch_ms(&self) -> u64 {
+        self.epoch_ms()
+    }
 
     fn sleep(&self, duration: Duration) -> LocalBoxFuture<'static, ()>;
 }
 
-/// The host tells it the time of day, so that the host's fake timers move it.
 #[derive(Default)]
 pub struct HostClock {
-    pub epoch_ms: Cell<u64>,
+    pub host_epoch_ms: Cell<u64>,
 }
 
 impl Clock for HostClock {
@@ -26,7 +30,11 @@ impl Clock for HostClock {
     }
 
     fn epoch_ms(&self) -> u64 {
-        self.epoch_ms.get()
+        SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as u64)
+    }
+
+    fn host_epoch_ms(&self) -> u64 {
+        self.host_epoch_ms.get()
     }
 
     fn sleep(&self, duration: Duration) -> LocalBoxFuture<'static, ()> {

@@ -107,6 +107,11 @@ pub trait Store {
         None
     }
 
+    /// Also true where calls are still being tried.
+    fn is_down(&self, _key: &str) -> bool {
+        false
+    }
+
     fn state(&self) -> State {
         State::Ready
     }

@@ -44,12 +44,13 @@ impl Log {
         self.entries.len() == self.entries.capacity()
     }
 
-    pub fn used_after(&self, start: u64) -> u64 {
+    /// No `start` stands for one before the epoch, which fake timers give.
+    pub fn used_after(&self, start: Option<u64>) -> u64 {
         self.used_from(self.first_after(start))
     }
 
     /// The time of the entry that must leave for at most `room` units to stay after `start`.
-    pub fn last_to_leave(&self, start: u64, room: u64) -> u64 {
+    pub fn last_to_leave(&self, start: Option<u64>, room: u64) -> u64 {
         let (mut low, mut high) = (self.first_after(start), self.entries.len());
         while low < high {
             let middle = low.midpoint(high);
@@ -59,7 +60,7 @@ impl Log {
                 low = middle + 1;
             }
         }
-        self.entries.get(low).map_or(start, |entry| entry.at)
+        self.entries.get(low).map_or(start.unwrap_or(0), |entry| entry.at)
     }
 
     /// Members must rise. Returns the time recorded, which never falls even if the clock does.
@@ -108,11 +109,11 @@ impl Log {
 
     /// Drops what has left a window, and a block that is over.
     pub fn prune(&mut self, now: u64, length: u64) {
-        let through = now.saturating_sub(length);
+        let through = now.checked_sub(length);
         if self.blocked_until <= now {
             self.blocked_until = 0;
         }
-        while let Some(oldest) = self.entries.front().filter(|oldest| oldest.at <= through) {
+        while let Some(oldest) = self.entries.front().filter(|oldest| Some(oldest.at) <= through) {
             self.empty -= usize::from(oldest.cost == 0);
             self.close_receipt(oldest.member);
             self.entries.pop_front();
@@ -123,10 +124,10 @@ impl Log {
         }
     }
 
-    fn first_after(&self, start: u64) -> usize {
+    fn first_after(&self, start: Option<u64>) -> usize {
         match self.entries.front() {
-            Some(oldest) if oldest.at > start => 0,
-            _ => self.entries.partition_point(|entry| entry.at <= start),
+            Some(oldest) if Some(oldest.at) > start => 0,
+            _ => self.entries.partition_point(|entry| Some(entry.at) <= start),
         }
     }
 

@@ -28,7 +28,7 @@ impl MemoryStore {
 impl Store for MemoryStore {
     /// No other policy writes to these logs, so their own says how long to keep them.
     fn send(&mut self, _: &Node, batch: Vec<Operation>, _: Retentions) {
-        let (sent, now) = (self.clock.now(), self.clock.epoch_ms());
+        let (sent, now) = (self.clock.now(), self.clock.host_epoch_ms());
         let logs_of = |limiter: usize| self.logs[limiter].borrow_mut();
         self.logs.iter().for_each(|logs| logs.borrow_mut().tidy(now, true));
         for operation in batch {

@@ -5,25 +5,19 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::log::Log;
 use super::logs::Logs;
-use crate::model::admission::{LOWEST_REDIS_MEMBER, Member};
+use crate::model::admission::{LOWEST_REDIS_MEMBER, MOST_OPEN_RECEIPTS, Member, receipts_full};
 use crate::model::decision::{Usage, Verdict};
-use crate::model::error::{Code, Error, Result};
+use crate::model::error::Result;
 use crate::model::operation::{Action, Demand, Operation, Part, Verb};
 use crate::model::policy::Policy;
 use crate::store::{Answer, Verdicts};
 
-pub const MOST_OPEN_RECEIPTS: usize = 10_000;
 const MOST_UNITS: u64 = (1 << 53) - 1;
 
 /// Members rise, so that a log can search for one. They start anywhere, so that another process's
 /// receipt finds nothing.
 static NEXT_MEMBER: LazyLock<AtomicU64> =
     LazyLock::new(|| fastrand::u64(1..LOWEST_REDIS_MEMBER / 2).into());
-
-pub fn receipts_full() -> Error {
-    let summary = format!("The identifier has {MOST_OPEN_RECEIPTS} receipts that are not settled");
-    Error::new(Code::ReceiptsFull, summary)
-}
 
 /// One part of a decision.
 pub struct Question<'a> {
@@ -107,7 +101,7 @@ fn weigh(log: &Log, policy: &Policy, demand: &Demand, now: u64) -> (Verdict, u64
     let mut fitting = if blocked_until > 0 { 0 } else { u64::MAX };
     let usage = (demand.windows(policy))
         .map(|window| {
-            let start = now.saturating_sub(window.length);
+            let start = now.checked_sub(window.length);
             let used = log.used_after(start);
             fitting = fitting.min(window.limit.saturating_sub(used) / demand.cost.max(1));
             let room_at = match window.limit.checked_sub(demand.cost) {
@@ -131,7 +125,7 @@ pub fn change(logs: &mut Logs, operation: &Operation, now: u64) -> Result<Answer
                     && log.change_cost(admission.member, |held| held.min(refund.keep))
             }
             Action::Settle { member, cost } => {
-                let room = MOST_UNITS.saturating_sub(log.used_after(0));
+                let room = MOST_UNITS.saturating_sub(log.used_after(None));
                 log.close_receipt(member)
                     && log.change_cost(member, |held| cost.unwrap_or(held).min(held + room))
             }

@@ -103,6 +103,10 @@ impl Store for RedisStore {
         self.prober.health.borrow().outage(|| self.server.transport.node_of(key))
     }
 
+    fn is_down(&self, key: &str) -> bool {
+        self.prober.health.borrow().is_down(&self.server.transport.node_of(key))
+    }
+
     fn state(&self) -> State {
         self.prober.health.borrow().state()
     }

@@ -4,10 +4,10 @@ use redis::Value;
 use smallvec::smallvec;
 
 use super::Codec;
+use crate::model::admission::receipts_full;
 use crate::model::decision::{Usage, Verdict};
 use crate::model::error::{Code, Error};
 use crate::model::operation::{Action, Operation};
-use crate::store::memory::rules::receipts_full;
 use crate::store::redis::delivery::{Reply, ServerFacts};
 use crate::store::redis::transport::failure::Failure;
 use crate::store::{Answer, Verdicts};
@@ -25,7 +25,7 @@ pub fn batch(codec: &Codec, reply: Value, operations: &[Operation]) -> Result<Re
     let mut answers = Vec::with_capacity(operations.len());
     for operation in operations {
         let Some(own) = values.split_off(..operation.parts.len()) else { break };
-        answers.push(answer(codec, operation, own, micros));
+        answers.push(answer(codec, operation, own, micros).map_err(blame_key));
     }
     Ok(Reply { now: micros / 1000, answers })
 }
@@ -78,24 +78,28 @@ fn answer(
 }
 
 /// Only a known state of the server is an outage. Anything else is about the one key.
+fn blame_key(failure: Failure) -> Failure {
+    let summary = "The script failed on the identifier's key".into();
+    if failure.known {
+        failure
+    } else {
+        Error { code: Code::BadKey, summary, ..failure.error }.into()
+    }
+}
+
 fn check(answer: &Value) -> Result<(), Failure> {
     let Some([Value::BulkString(tag), text]) = answer.as_sequence() else { return Ok(()) };
     if tag != b"error" {
         return Ok(());
     }
     let text: String = redis::from_redis_value_ref(text).unwrap_or_default();
-    let failure = Failure::from_server(&text);
     Err(match text.split_once(' ') {
         Some(("RECEIPTSFULL", _)) => receipts_full().into(),
         Some(("LATERFORMAT", cause)) => {
             let summary = "The identifier's key was written by a later release: upgrade this one";
             Error::new(Code::WrongType, summary).caused_by(cause).into()
         }
-        _ if failure.known => failure,
-        _ => {
-            let summary = "The script failed on the identifier's key".into();
-            Error { code: Code::BadKey, summary, ..failure.error }.into()
-        }
+        _ => Failure::from_server(&text),
     })
 }
 
