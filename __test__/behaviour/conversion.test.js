@@ -200,3 +200,16 @@ test('a fleet changes to compact storage and back under load, and no window is o
     expect(times.slice(limit).filter((time, index) => time - times[index] < length)).toEqual([]);
   }
 });
+
+test('a sorted set with many open receipts is converted once they are fewer', async () => {
+  const sorted = create({ maxRequests: 1e6 });
+  const compact = create({ prefix: sorted.prefix, maxRequests: 1e6, storage: 'compact' });
+  const reservations = await atOnce(201, () => sorted.reserve('a', { cost: 7 }));
+  const typeAfterWrite = () =>
+    compact.limit('a').then(() => redis.current.admin.type(sorted.buildKey('a')));
+  expect(await typeAfterWrite()).toBe('zset');
+  await compact.settle(reservations[0].receipt, 1);
+  expect(await typeAfterWrite()).toBe('string');
+  await Promise.all(reservations.map(({ receipt }) => sorted.settle(receipt, 2)));
+  expect((await sorted.peek('a')).remaining).toBe(1e6 - 2 - 1 - 200 * 2);
+});

@@ -50,6 +50,10 @@ test('a dropped limiter still answers its pending call', async () => {
   expect(await lifeCycle('collectWhilePending')).toBe(true);
 });
 
+test('a dropped limiter still makes the resets of its backlog', async () => {
+  expect(await lifeCycle('collectWithBacklog')).toBe(true);
+});
+
 test('calls past the limit on pending ones are refused, never passed to the fallback', async () => {
   expect(await lifeCycle('overflow')).toEqual({ decided: 1_000_000, ERR_RATE_LIMIT_QUEUE_FULL: 5 });
 });

@@ -2,7 +2,7 @@
 
 const { RateLimiter, createExpressMiddleware, createRateLimiter, withRateLimit } = require('../..');
 const { BURST_AND_DAY } = require('../support/behaviour');
-const { coded, failureOf, useLimiters, useWarnings } = require('../support/limiters');
+const { coded, failureOf, inTurn, useLimiters, useWarnings } = require('../support/limiters');
 
 const { create } = useLimiters(() => ({ redisUrl: 'memory://' }));
 const warnings = useWarnings();
@@ -189,4 +189,16 @@ describe("a middleware's options", () => {
   test('a Fetch handler needs a keyGenerator', () => {
     expect(() => withRateLimit(create(), () => {}, {})).toThrow('keyGenerator is required');
   });
+});
+
+test('memory:// limits under a fake clock that starts at 0', async () => {
+  const clock = jest.spyOn(Date, 'now').mockReturnValue(0);
+  const limiter = create({ maxRequests: 2 });
+  const results = await inTurn(4, () => limiter.limit('a')).finally(() => clock.mockRestore());
+  expect(results.map(({ allowed, resetTime }) => allowed || resetTime)).toEqual([
+    true,
+    true,
+    60_000,
+    60_000,
+  ]);
 });

@@ -68,6 +68,21 @@ const PROGRAMS = {
     return (await call).allowed;
   },
 
+  // The pause is an outage for the reset, whose limiter is then dropped.
+  async collectWithBacklog() {
+    const admin = new Redis(redisUrl);
+    async function resetInOutage() {
+      const limiter = create({ fallback: 'memory', timeoutMs: 300, onError() {} });
+      await eventually(async () => !(await limiter.limit('a')).degraded);
+      await admin.client('PAUSE', 1500);
+      await limiter.reset('a');
+    }
+    await resetInOutage();
+    await sleep(10).then(() => globalThis.gc());
+    const isGone = async () => (await admin.exists('rate_limit:a')) === 0;
+    return eventually(isGone, 10_000).finally(() => admin.disconnect());
+  },
+
   async overflow() {
     const limiter = create({ fallback: 'allow', maxRequests: 1e9 });
     const calls = Array.from({ length: 1_000_005 }, () =>
