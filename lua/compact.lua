@@ -12,6 +12,10 @@ local reply, firstStep = { now }, 5 + 2 * windowCount
 if ARGV[firstStep] == 'precise' then
   reply[1], firstStep = nowMicros, firstStep + 1
 end
+local onCluster = ARGV[firstStep] == 'cluster'
+if onCluster then
+  firstStep = firstStep + 1
+end
 if deadline > 0 and now >= deadline then
   return reply
 end
@@ -34,7 +38,7 @@ do
   local offsets, lastExpiry, lastExpiryText = {}
   local shapeKind, record, recordSize, timesBelow, totalsBelow =
     SIGNATURE + 49 * 2 ^ 32, '>I3I1', 4, 2 ^ 24, 256
-  local quickRead, quickWrite, tailSize = '>I3BI6I6I7I3BI7I6II5', '>I3Bc0I3BI7I6II5', 49
+  local readLayout, writeLayout, tailSize = '>I3BI6I6I7I3BI7I6II5', '>I3Bc0I3BI7I6II5', 49
   local reach = KEYS[2] and '-55' or '-400'
   if ARGV[firstStep] == 'policy' then
     local position, policies = firstStep, {}
@@ -77,104 +81,102 @@ do
           repeat
             local piece = try('GETRANGE', key, reach, '-1')
             local size = #piece
-            if size >= tailSize then
-              local newest, total, lastWriter, counters, _, oldest, expiredTotal, born, expiryAndCount, tallies, kind =
-                read(quickRead, piece, size - tailSize + 1)
-              local at, count = now - (born - born % 1000) / 1000, expiryAndCount % 65536
-              if
-                kind == shapeKind
-                and lastWriter == writer
-                and tallies % 65536 == NOTE_SIZE
-                and counters % 2 ^ 24 < lowestCounter
-                and newest <= at
-                and oldest > at - length
-                and (expiryAndCount - count) * (1000 / 65536) >= at + length
-                and total - expiredTotal + units <= limit
-                and total >= expiredTotal
-                and total + units < totalsBelow
-                and at < timesBelow
-                and tallies % 2 ^ 24 < RECORDS_BETWEEN_MERGES * 65536
-                and count * recordSize < LONGEST_GROWN - tailSize
-              then
-                offset = offsets[count * recordSize]
-                if not offset then
-                  offset = format('%d', count * recordSize)
-                  offsets[count * recordSize] = offset
-                end
-                used, isNew = total - expiredTotal, false
-                bytes = pack(
-                  quickWrite,
-                  at,
-                  total + units,
-                  note,
-                  oldest,
-                  expiredTotal,
-                  born,
-                  expiryAndCount + 1,
-                  tallies + 65536,
-                  kind
-                )
-                break
-              end
-            end
-            local newest, total, lastWriter, first, last, _, oldest, expiredTotal
-            local born, expiry, count, expired, unmerged, notesSize, kind
-            if piece == '' then
-              kind = SIGNATURE
-                + (
-                    48 + (units < 2 and 1 or units < 300 and 2 or units < 8e4 and 3 or units < 2e7 and 4 or 7)
-                  )
-                  * 2 ^ 32
-            elseif size >= TRAILER_SIZE then
-              kind = read('>I5', piece, size - 4)
-            else
-              break
+            local newest, total, lastWriter, counters, _, oldest, expiredTotal
+            local born, expiryAndCount, tallies, kind
+            if record and size >= tailSize then
+              newest, total, lastWriter, counters, _, oldest, expiredTotal, born, expiryAndCount, tallies, kind =
+                read(readLayout, piece, size - tailSize + 1)
             end
             if kind ~= shapeKind then
-              record = nil
-              if kind % 2 ^ 32 == SIGNATURE and kind >= 49 * 2 ^ 32 and kind < 104 * 2 ^ 32 then
-                local unitWidth = (kind - SIGNATURE) / 2 ^ 32 % 16
-                local timeWidth = ((kind - SIGNATURE) / 2 ^ 32 - unitWidth) / 16
-                if unitWidth >= 1 and unitWidth <= 7 then
-                  record = '>'
-                    .. sub('I1I2I3I4I5I6', 2 * timeWidth - 1, 2 * timeWidth)
-                    .. sub('I1I2I3I4I5I6I7', 2 * unitWidth - 1, 2 * unitWidth)
-                  recordSize, timesBelow = timeWidth + unitWidth, 256 ^ timeWidth
-                  totalsBelow = unitWidth == 7 and 2 ^ 53 or 256 ^ unitWidth
-                end
-              end
-              shapeKind, tailSize = record and kind or 0, 2 * recordSize + NOTE_SIZE + TRAILER_SIZE
-              if not record then
+              if piece == '' then
+                local width = units < 2 and 1
+                  or units < 300 and 2
+                  or units < 8e4 and 3
+                  or units < 2e7 and 4
+                  or 7
+                kind = SIGNATURE + (3 * 16 + width) * 2 ^ 32
+              elseif size >= TRAILER_SIZE then
+                kind = read('>I5', piece, size - 4)
+              else
                 break
               end
-              quickRead = record .. 'I6I6I7' .. record .. 'I7I6II5'
-              quickWrite = record .. 'c0' .. record .. 'I7I6II5'
+              if kind ~= shapeKind then
+                record = nil
+                if kind % 2 ^ 32 == SIGNATURE and kind >= 49 * 2 ^ 32 and kind < 104 * 2 ^ 32 then
+                  local unitWidth = (kind - SIGNATURE) / 2 ^ 32 % 16
+                  local timeWidth = ((kind - SIGNATURE) / 2 ^ 32 - unitWidth) / 16
+                  if unitWidth >= 1 and unitWidth <= 7 then
+                    record = '>'
+                      .. sub('I1I2I3I4I5I6', 2 * timeWidth - 1, 2 * timeWidth)
+                      .. sub('I1I2I3I4I5I6I7', 2 * unitWidth - 1, 2 * unitWidth)
+                    recordSize, timesBelow = timeWidth + unitWidth, 256 ^ timeWidth
+                    totalsBelow = unitWidth == 7 and 2 ^ 53 or 256 ^ unitWidth
+                  end
+                end
+                shapeKind, tailSize = record and kind or 0, 2 * recordSize + NOTE_SIZE + TRAILER_SIZE
+                readLayout = record and record .. 'I6I6I7' .. record .. 'I7I6II5'
+                writeLayout = record and record .. 'c0' .. record .. 'I7I6II5'
+              end
+              if record and size == 0 then
+                newest, total, lastWriter, counters, oldest, expiredTotal = 0, 0, writer, 0, 0, 0
+                born, expiryAndCount, tallies = nowMicros, 0, NOTE_SIZE
+              elseif record and size >= tailSize then
+                newest, total, lastWriter, counters, _, oldest, expiredTotal, born, expiryAndCount, tallies =
+                  read(readLayout, piece, size - tailSize + 1)
+              else
+                break
+              end
             end
-            if not record or size > 0 and size < tailSize then
+            local at, count = now - (born - born % 1000) / 1000, expiryAndCount % 65536
+            if
+              size > 0
+              and lastWriter == writer
+              and tallies % 65536 == NOTE_SIZE
+              and counters % 2 ^ 24 < lowestCounter
+              and newest <= at
+              and oldest > at - length
+              and (expiryAndCount - count) * (1000 / 65536) >= at + length
+              and total - expiredTotal + units <= limit
+              and total >= expiredTotal
+              and total + units < totalsBelow
+              and at < timesBelow
+              and tallies % 2 ^ 24 < RECORDS_BETWEEN_MERGES * 65536
+              and count * recordSize < LONGEST_GROWN - tailSize
+            then
+              offset = offsets[count * recordSize]
+              if not offset then
+                offset = format('%d', count * recordSize)
+                offsets[count * recordSize] = offset
+              end
+              used, isNew = total - expiredTotal, false
+              bytes = pack(
+                writeLayout,
+                at,
+                total + units,
+                note,
+                oldest,
+                expiredTotal,
+                born,
+                expiryAndCount + 1,
+                tallies + 65536,
+                kind
+              )
               break
-            elseif size == 0 then
-              newest, total, lastWriter, last, oldest, expiredTotal = 0, 0, writer, -1, 0, 0
-              born, expiry, count, expired, unmerged, notesSize = nowMicros, 0, 0, 0, 0, NOTE_SIZE
-            else
-              newest, total, lastWriter, first, _, oldest, expiredTotal, born, expiry, notesSize =
-                read(quickRead, piece, size - tailSize + 1)
-              first, last = (first - first % 2 ^ 24) / 2 ^ 24, first % 2 ^ 24
-              expiry, count = (expiry - expiry % 65536) / 65536, expiry % 65536
-              expired, unmerged =
-                (notesSize - notesSize % 2 ^ 24) / 2 ^ 24, (notesSize % 2 ^ 24 - notesSize % 65536) / 65536
-              notesSize = notesSize % 65536
             end
-            local origin = (born - born % 1000) / 1000
-            local at, recordsSize, notes = now - origin, count * recordSize, note
+            local first, last = (counters - counters % 2 ^ 24) / 2 ^ 24, size > 0 and counters % 2 ^ 24 or -1
+            local expiry, notesSize = (expiryAndCount - count) / 65536, tallies % 65536
+            local expired, unmerged =
+              (tallies - tallies % 2 ^ 24) / 2 ^ 24, (tallies % 2 ^ 24 - notesSize) / 65536
+            local origin, recordsSize, notes = now - at, count * recordSize, note
             local wholeSize = recordsSize + notesSize + recordSize + TRAILER_SIZE
             local hasOthers = lastWriter ~= writer or notesSize ~= NOTE_SIZE
+            local isCut = size > 0 and size < wholeSize
             if size > 0 and (count == 0 or size > wholeSize or notesSize > LONGEST_GROWN) then
               break
-            elseif size > 0 and size < wholeSize and size < -reach then
-              break
+            elseif isCut and size < -reach then
+              break -- it is shorter than it says
             elseif
-              size > 0
-              and size < wholeSize
+              isCut
               and (
                 wholeSize > LONGEST_GROWN
                 or oldest <= at - length
@@ -261,7 +263,7 @@ do
               expiryText = lastExpiryText
             end
             bytes = pack(
-              quickWrite,
+              writeLayout,
               at,
               total + units,
               notes,
@@ -358,104 +360,102 @@ do
         repeat
           local piece = try('GETRANGE', key, reach, '-1')
           local size = #piece
-          if size >= tailSize then
-            local newest, total, lastWriter, counters, _, oldest, expiredTotal, born, expiryAndCount, tallies, kind =
-              read(quickRead, piece, size - tailSize + 1)
-            local at, count = now - (born - born % 1000) / 1000, expiryAndCount % 65536
-            if
-              kind == shapeKind
-              and lastWriter == writer
-              and tallies % 65536 == NOTE_SIZE
-              and counters % 2 ^ 24 < lowestCounter
-              and newest <= at
-              and oldest > at - length
-              and (expiryAndCount - count) * (1000 / 65536) >= at + length
-              and total - expiredTotal + units <= limit
-              and total >= expiredTotal
-              and total + units < totalsBelow
-              and at < timesBelow
-              and tallies % 2 ^ 24 < RECORDS_BETWEEN_MERGES * 65536
-              and count * recordSize < LONGEST_GROWN - tailSize
-            then
-              offset = offsets[count * recordSize]
-              if not offset then
-                offset = format('%d', count * recordSize)
-                offsets[count * recordSize] = offset
-              end
-              used, isNew = total - expiredTotal, false
-              bytes = pack(
-                quickWrite,
-                at,
-                total + units,
-                note,
-                oldest,
-                expiredTotal,
-                born,
-                expiryAndCount + 1,
-                tallies + 65536,
-                kind
-              )
-              break
-            end
-          end
-          local newest, total, lastWriter, first, last, _, oldest, expiredTotal
-          local born, expiry, count, expired, unmerged, notesSize, kind
-          if piece == '' then
-            kind = SIGNATURE
-              + (
-                  48 + (units < 2 and 1 or units < 300 and 2 or units < 8e4 and 3 or units < 2e7 and 4 or 7)
-                )
-                * 2 ^ 32
-          elseif size >= TRAILER_SIZE then
-            kind = read('>I5', piece, size - 4)
-          else
-            break
+          local newest, total, lastWriter, counters, _, oldest, expiredTotal
+          local born, expiryAndCount, tallies, kind
+          if record and size >= tailSize then
+            newest, total, lastWriter, counters, _, oldest, expiredTotal, born, expiryAndCount, tallies, kind =
+              read(readLayout, piece, size - tailSize + 1)
           end
           if kind ~= shapeKind then
-            record = nil
-            if kind % 2 ^ 32 == SIGNATURE and kind >= 49 * 2 ^ 32 and kind < 104 * 2 ^ 32 then
-              local unitWidth = (kind - SIGNATURE) / 2 ^ 32 % 16
-              local timeWidth = ((kind - SIGNATURE) / 2 ^ 32 - unitWidth) / 16
-              if unitWidth >= 1 and unitWidth <= 7 then
-                record = '>'
-                  .. sub('I1I2I3I4I5I6', 2 * timeWidth - 1, 2 * timeWidth)
-                  .. sub('I1I2I3I4I5I6I7', 2 * unitWidth - 1, 2 * unitWidth)
-                recordSize, timesBelow = timeWidth + unitWidth, 256 ^ timeWidth
-                totalsBelow = unitWidth == 7 and 2 ^ 53 or 256 ^ unitWidth
-              end
-            end
-            shapeKind, tailSize = record and kind or 0, 2 * recordSize + NOTE_SIZE + TRAILER_SIZE
-            if not record then
+            if piece == '' then
+              local width = units < 2 and 1
+                or units < 300 and 2
+                or units < 8e4 and 3
+                or units < 2e7 and 4
+                or 7
+              kind = SIGNATURE + (3 * 16 + width) * 2 ^ 32
+            elseif size >= TRAILER_SIZE then
+              kind = read('>I5', piece, size - 4)
+            else
               break
             end
-            quickRead = record .. 'I6I6I7' .. record .. 'I7I6II5'
-            quickWrite = record .. 'c0' .. record .. 'I7I6II5'
+            if kind ~= shapeKind then
+              record = nil
+              if kind % 2 ^ 32 == SIGNATURE and kind >= 49 * 2 ^ 32 and kind < 104 * 2 ^ 32 then
+                local unitWidth = (kind - SIGNATURE) / 2 ^ 32 % 16
+                local timeWidth = ((kind - SIGNATURE) / 2 ^ 32 - unitWidth) / 16
+                if unitWidth >= 1 and unitWidth <= 7 then
+                  record = '>'
+                    .. sub('I1I2I3I4I5I6', 2 * timeWidth - 1, 2 * timeWidth)
+                    .. sub('I1I2I3I4I5I6I7', 2 * unitWidth - 1, 2 * unitWidth)
+                  recordSize, timesBelow = timeWidth + unitWidth, 256 ^ timeWidth
+                  totalsBelow = unitWidth == 7 and 2 ^ 53 or 256 ^ unitWidth
+                end
+              end
+              shapeKind, tailSize = record and kind or 0, 2 * recordSize + NOTE_SIZE + TRAILER_SIZE
+              readLayout = record and record .. 'I6I6I7' .. record .. 'I7I6II5'
+              writeLayout = record and record .. 'c0' .. record .. 'I7I6II5'
+            end
+            if record and size == 0 then
+              newest, total, lastWriter, counters, oldest, expiredTotal = 0, 0, writer, 0, 0, 0
+              born, expiryAndCount, tallies = nowMicros, 0, NOTE_SIZE
+            elseif record and size >= tailSize then
+              newest, total, lastWriter, counters, _, oldest, expiredTotal, born, expiryAndCount, tallies =
+                read(readLayout, piece, size - tailSize + 1)
+            else
+              break
+            end
           end
-          if not record or size > 0 and size < tailSize then
+          local at, count = now - (born - born % 1000) / 1000, expiryAndCount % 65536
+          if
+            size > 0
+            and lastWriter == writer
+            and tallies % 65536 == NOTE_SIZE
+            and counters % 2 ^ 24 < lowestCounter
+            and newest <= at
+            and oldest > at - length
+            and (expiryAndCount - count) * (1000 / 65536) >= at + length
+            and total - expiredTotal + units <= limit
+            and total >= expiredTotal
+            and total + units < totalsBelow
+            and at < timesBelow
+            and tallies % 2 ^ 24 < RECORDS_BETWEEN_MERGES * 65536
+            and count * recordSize < LONGEST_GROWN - tailSize
+          then
+            offset = offsets[count * recordSize]
+            if not offset then
+              offset = format('%d', count * recordSize)
+              offsets[count * recordSize] = offset
+            end
+            used, isNew = total - expiredTotal, false
+            bytes = pack(
+              writeLayout,
+              at,
+              total + units,
+              note,
+              oldest,
+              expiredTotal,
+              born,
+              expiryAndCount + 1,
+              tallies + 65536,
+              kind
+            )
             break
-          elseif size == 0 then
-            newest, total, lastWriter, last, oldest, expiredTotal = 0, 0, writer, -1, 0, 0
-            born, expiry, count, expired, unmerged, notesSize = nowMicros, 0, 0, 0, 0, NOTE_SIZE
-          else
-            newest, total, lastWriter, first, _, oldest, expiredTotal, born, expiry, notesSize =
-              read(quickRead, piece, size - tailSize + 1)
-            first, last = (first - first % 2 ^ 24) / 2 ^ 24, first % 2 ^ 24
-            expiry, count = (expiry - expiry % 65536) / 65536, expiry % 65536
-            expired, unmerged =
-              (notesSize - notesSize % 2 ^ 24) / 2 ^ 24, (notesSize % 2 ^ 24 - notesSize % 65536) / 65536
-            notesSize = notesSize % 65536
           end
-          local origin = (born - born % 1000) / 1000
-          local at, recordsSize, notes = now - origin, count * recordSize, note
+          local first, last = (counters - counters % 2 ^ 24) / 2 ^ 24, size > 0 and counters % 2 ^ 24 or -1
+          local expiry, notesSize = (expiryAndCount - count) / 65536, tallies % 65536
+          local expired, unmerged =
+            (tallies - tallies % 2 ^ 24) / 2 ^ 24, (tallies % 2 ^ 24 - notesSize) / 65536
+          local origin, recordsSize, notes = now - at, count * recordSize, note
           local wholeSize = recordsSize + notesSize + recordSize + TRAILER_SIZE
           local hasOthers = lastWriter ~= writer or notesSize ~= NOTE_SIZE
+          local isCut = size > 0 and size < wholeSize
           if size > 0 and (count == 0 or size > wholeSize or notesSize > LONGEST_GROWN) then
             break
-          elseif size > 0 and size < wholeSize and size < -reach then
-            break
+          elseif isCut and size < -reach then
+            break -- it is shorter than it says
           elseif
-            size > 0
-            and size < wholeSize
+            isCut
             and (
               wholeSize > LONGEST_GROWN
               or oldest <= at - length
@@ -542,7 +542,7 @@ do
             expiryText = lastExpiryText
           end
           bytes = pack(
-            quickWrite,
+            writeLayout,
             at,
             total + units,
             notes,
@@ -1232,7 +1232,7 @@ local function loadSortedSet()
       )
     local periodEnd = now - (now - phase) % period + period
     local stamp = periodEnd + retention + -retention % 4
-    return stamp
+    return stamp, stamp + period / 2 - 1
   end
   local function memberAfter(member, offset)
     if offset == 0 then
@@ -1588,15 +1588,18 @@ local function loadSortedSet()
     if not log.keepUntil then
       return
     end
-    log.policy.stamp = log.policy.stamp or stampFor(log.policy.retention)
-    local stamp, expiry = log.policy.stamp, expiryOf(log)
-    if expiry == stamp + 1 and log.keepUntil <= expiry then
+    local policy, expiry = log.policy, expiryOf(log)
+    if not policy.stamp then
+      policy.stamp, policy.oddStamp = stampFor(policy.retention)
+    end
+    local stamp, oddStamp = policy.stamp, policy.oddStamp
+    if expiry == oddStamp and log.keepUntil <= expiry then
       return
     end
     if log.added == 0 then
       proveWritable(log)
     end
-    local wanted = log.added > 0 and pruneAll(log) and stamp + 1 or stamp + 3
+    local wanted = log.added > 0 and pruneAll(log) and oddStamp or oddStamp + 2
     wanted = max(wanted, log.keepUntil, (expiry == stamp or expiry == stamp + 2) and 0 or expiry)
     call('PEXPIREAT', log.key, text(wanted + 1 - wanted % 2))
   end

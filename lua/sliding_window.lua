@@ -12,6 +12,10 @@ local reply, firstStep = { now }, 5 + 2 * windowCount
 if ARGV[firstStep] == 'precise' then
   reply[1], firstStep = nowMicros, firstStep + 1
 end
+local onCluster = ARGV[firstStep] == 'cluster'
+if onCluster then
+  firstStep = firstStep + 1
+end
 if deadline > 0 and now >= deadline then
   return reply
 end
@@ -32,7 +36,7 @@ do
   local periodEnd = now - (now - phase) % period + period
   local stamp = periodEnd + retention + -retention % 4
   local nowText, hasExpireTime = format('%d', now), redis.REDIS_VERSION_NUM -- both came in 7.0
-  local countsBySize = phase > 0 and ARGV[5] == ARGV[2]
+  local countsBySize = not onCluster and phase > 0 and ARGV[5] == ARGV[2]
   local isTake, cost, limit, calls, member, windowStart, keysLeftOver
   for index = 1, #KEYS do
     local name = ARGV[nextStep]
@@ -75,7 +79,7 @@ do
         used = 0
       elseif countsBySize and not renews and expiry ~= stamp then
         used = try('ZCARD', key)
-      elseif not renews or try('ZCOUNT', key, '1e15', '+inf') == 0 then
+      elseif not (renews or onCluster) or try('ZCOUNT', key, '1e15', '+inf') == 0 then
         windowStart = windowStart or format('(%d', now - ARGV[5])
         used = try('ZCOUNT', key, windowStart, '+inf')
         if not hasExpireTime and expiry >= 0 then
@@ -107,7 +111,7 @@ do
           if ageing > 0 and not isPutOff then
             call('ZREMRANGEBYSCORE', key, '0', format('%d', now - retention))
           end
-          if expiry <= stamp + 3 then
+          if expiry < stamp + period then
             local note = isPutOff and 3 or phase > 0 and ageing == 0 and 2 or 0
             call('PEXPIREAT', key, format('%d', stamp + note))
           end
@@ -786,7 +790,7 @@ local function loadSortedSet()
       )
     local periodEnd = now - (now - phase) % period + period
     local stamp = periodEnd + retention + -retention % 4
-    return stamp
+    return stamp, stamp + period / 2 - 1
   end
   local function memberAfter(member, offset)
     if offset == 0 then
@@ -1142,15 +1146,18 @@ local function loadSortedSet()
     if not log.keepUntil then
       return
     end
-    log.policy.stamp = log.policy.stamp or stampFor(log.policy.retention)
-    local stamp, expiry = log.policy.stamp, expiryOf(log)
-    if expiry == stamp + 1 and log.keepUntil <= expiry then
+    local policy, expiry = log.policy, expiryOf(log)
+    if not policy.stamp then
+      policy.stamp, policy.oddStamp = stampFor(policy.retention)
+    end
+    local stamp, oddStamp = policy.stamp, policy.oddStamp
+    if expiry == oddStamp and log.keepUntil <= expiry then
       return
     end
     if log.added == 0 then
       proveWritable(log)
     end
-    local wanted = log.added > 0 and pruneAll(log) and stamp + 1 or stamp + 3
+    local wanted = log.added > 0 and pruneAll(log) and oddStamp or oddStamp + 2
     wanted = max(wanted, log.keepUntil, (expiry == stamp or expiry == stamp + 2) and 0 or expiry)
     call('PEXPIREAT', log.key, text(wanted + 1 - wanted % 2))
   end

@@ -232,3 +232,18 @@ describe('one endpoint that hides its cluster but answers CROSSSLOT', () => {
   for (const [name, open] of WAYS)
     describeBehaviour(name, () => open(`redis://app:secret@${endpoint.current.address}`));
 });
+
+test('costs still count on a key whose expiry was shifted onto a stamp, as by a migration', async () => {
+  const { primaries, url } = await started(startCluster());
+  const limiter = create({ redisUrl: url, maxRequests: 1e6 });
+  const { resetTime } = await limiter.limit('a', { cost: 1000 });
+  const key = limiter.buildKey('a');
+  const holds = await Promise.all(primaries.map(({ admin }) => admin.keys(key)));
+  const { admin } = primaries[holds.findIndex((keys) => keys.length > 0)];
+  // With a window of 60 s, periods end at 240 ms past each second.
+  const stampAt = (now) => now - ((now - 240) % 1000) + 61_000;
+  for (const index of range(6)) {
+    await admin.pexpireat(key, Math.max(stampAt(Date.now()) + 2 * (index % 2), resetTime));
+    expect((await limiter.limit('a')).remaining).toBe(1e6 - 1001 - index);
+  }
+});

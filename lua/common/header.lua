@@ -17,6 +17,10 @@ local reply, firstStep = { now }, 5 + 2 * windowCount
 if ARGV[firstStep] == 'precise' then
   reply[1], firstStep = nowMicros, firstStep + 1
 end
+local onCluster = ARGV[firstStep] == 'cluster'
+if onCluster then
+  firstStep = firstStep + 1
+end
 if deadline > 0 and now >= deadline then
   return reply
 end

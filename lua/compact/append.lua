@@ -1,102 +1,25 @@
 -- Works out how to add `units` to `key`, if its one window has room and nothing else is in the way.
 -- It sets `used`, the `bytes` to write, their `offset` unless they are the whole value, and the new
--- `expiryText` if that moves. It is pasted in, since a function would cost each call a microsecond.
+-- `expiryText` if that moves. It is pasted in, since building a function costs every call time.
 used, offset, expiryText = nil, nil, nil
 repeat
-  local piece = try('GETRANGE', key, reach, '-1')
-  local size = #piece
+  -- #include compact/read_end.lua
+  -- #include compact/append_quickly.lua
 
-  -- The most common case by far: the key is of the kind that the one before was, has no other
-  -- writer, and has nothing due. Each field read costs time, so some are read as one.
-  if size >= tailSize then
-    local newest, total, lastWriter, counters, _, oldest, expiredTotal, born, expiryAndCount, tallies, kind =
-      read(quickRead, piece, size - tailSize + 1)
-    local at, count = now - (born - born % 1000) / 1000, expiryAndCount % 65536
-    if
-      kind == shapeKind
-      and lastWriter == writer
-      and tallies % 65536 == NOTE_SIZE
-      and counters % 2 ^ 24 < lowestCounter
-      and newest <= at
-      and oldest > at - length
-      and (expiryAndCount - count) * (1000 / 65536) >= at + length
-      and total - expiredTotal + units <= limit
-      and total >= expiredTotal
-      and total + units < totalsBelow
-      and at < timesBelow
-      and tallies % 2 ^ 24 < RECORDS_BETWEEN_MERGES * 65536
-      and count * recordSize < LONGEST_GROWN - tailSize
-    then
-      offset = offsets[count * recordSize]
-      if not offset then
-        offset = format('%d', count * recordSize)
-        offsets[count * recordSize] = offset
-      end
-      used, isNew = total - expiredTotal, false
-      bytes = pack(
-        quickWrite,
-        at,
-        total + units,
-        note,
-        oldest,
-        expiredTotal,
-        born,
-        expiryAndCount + 1,
-        tallies + 65536,
-        kind
-      )
-      break
-    end
-  end
-
-  local newest, total, lastWriter, first, last, _, oldest, expiredTotal
-  local born, expiry, count, expired, unmerged, notesSize, kind
-  if piece == '' then
-    kind = SIGNATURE
-      + (
-          48 + (units < 2 and 1 or units < 300 and 2 or units < 8e4 and 3 or units < 2e7 and 4 or 7)
-        )
-        * 2 ^ 32
-  elseif size >= TRAILER_SIZE then
-    kind = read('>I5', piece, size - 4)
-  else
-    break
-  end
-  if kind ~= shapeKind then
-    -- #include compact/shape.lua
-    shapeKind, tailSize = record and kind or 0, 2 * recordSize + NOTE_SIZE + TRAILER_SIZE
-    if not record then
-      break
-    end
-    quickRead = record .. 'I6I6I7' .. record .. 'I7I6II5'
-    quickWrite = record .. 'c0' .. record .. 'I7I6II5'
-  end
-  if not record or size > 0 and size < tailSize then
-    break
-  elseif size == 0 then
-    newest, total, lastWriter, last, oldest, expiredTotal = 0, 0, writer, -1, 0, 0
-    born, expiry, count, expired, unmerged, notesSize = nowMicros, 0, 0, 0, 0, NOTE_SIZE
-  else
-    newest, total, lastWriter, first, _, oldest, expiredTotal, born, expiry, notesSize =
-      read(quickRead, piece, size - tailSize + 1)
-    first, last = (first - first % 2 ^ 24) / 2 ^ 24, first % 2 ^ 24
-    expiry, count = (expiry - expiry % 65536) / 65536, expiry % 65536
-    expired, unmerged =
-      (notesSize - notesSize % 2 ^ 24) / 2 ^ 24, (notesSize % 2 ^ 24 - notesSize % 65536) / 65536
-    notesSize = notesSize % 65536
-  end
-
-  local origin = (born - born % 1000) / 1000
-  local at, recordsSize, notes = now - origin, count * recordSize, note
+  local first, last = (counters - counters % 2 ^ 24) / 2 ^ 24, size > 0 and counters % 2 ^ 24 or -1
+  local expiry, notesSize = (expiryAndCount - count) / 65536, tallies % 65536
+  local expired, unmerged =
+    (tallies - tallies % 2 ^ 24) / 2 ^ 24, (tallies % 2 ^ 24 - notesSize) / 65536
+  local origin, recordsSize, notes = now - at, count * recordSize, note
   local wholeSize = recordsSize + notesSize + recordSize + TRAILER_SIZE
   local hasOthers = lastWriter ~= writer or notesSize ~= NOTE_SIZE
+  local isCut = size > 0 and size < wholeSize
   if size > 0 and (count == 0 or size > wholeSize or notesSize > LONGEST_GROWN) then
     break
-  elseif size > 0 and size < wholeSize and size < -reach then
-    break
+  elseif isCut and size < -reach then
+    break -- it is shorter than it says
   elseif
-    size > 0
-    and size < wholeSize
+    isCut
     and (
       wholeSize > LONGEST_GROWN
       or oldest <= at - length
@@ -112,25 +35,7 @@ repeat
   local recordsEnd = size - wholeSize + recordsSize
 
   if hasOthers then
-    newest, total = read(record, piece, recordsEnd - recordSize + 1)
-    notes, last = sub(piece, recordsEnd + 1, recordsEnd + notesSize), -1
-    local own = string.find(notes, sub(note, 1, 6), 1, true)
-    if notesSize > 0 then
-      if (own or 1) + NOTE_SIZE > notesSize + 1 then
-        break
-      end
-      local _, ownFirst, ownLast, madeAt, life, ranges = read(NOTE, notes, own or 1)
-      -- The new note takes the place of the writer's last, or else of one that has run out.
-      local isOver = (now - madeAt + 2 ^ 22) % 2 ^ 32 >= 2 ^ life * 1000 + 2 ^ 22
-      if ranges > 0 or isOver and notesSize > 8 * NOTE_SIZE then
-        break
-      elseif own then
-        first, last = ownFirst, ownLast
-        notes = sub(notes, 1, own - 1) .. sub(notes, own + NOTE_SIZE)
-      elseif isOver then
-        notes = sub(notes, NOTE_SIZE + 1)
-      end
-    end
+    -- #include compact/other_notes.lua
   end
   if last >= counter or newest > at or at >= timesBelow or total + units >= totalsBelow then
     break -- the first means that the step was sent before
@@ -189,7 +94,7 @@ repeat
     expiryText = lastExpiryText
   end
   bytes = pack(
-    quickWrite,
+    writeLayout,
     at,
     total + units,
     notes,

@@ -8,7 +8,7 @@ do
   local offsets, lastExpiry, lastExpiryText = {}
   local shapeKind, record, recordSize, timesBelow, totalsBelow =
     SIGNATURE + 49 * 2 ^ 32, '>I3I1', 4, 2 ^ 24, 256
-  local quickRead, quickWrite, tailSize = '>I3BI6I6I7I3BI7I6II5', '>I3Bc0I3BI7I6II5', 49
+  local readLayout, writeLayout, tailSize = '>I3BI6I6I7I3BI7I6II5', '>I3Bc0I3BI7I6II5', 49
   -- How much of a value's end is read at first. Each byte costs time, and so does a second read.
   local reach = KEYS[2] and '-55' or '-400'
 

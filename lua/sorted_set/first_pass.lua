@@ -5,7 +5,8 @@ do
   local retention, ownLimit, nextStep = ARGV[2] + 0, ARGV[6] + 0, firstStep
   -- #include sorted_set/stamp.lua
   local nowText, hasExpireTime = format('%d', now), redis.REDIS_VERSION_NUM -- both came in 7.0
-  local countsBySize = phase > 0 and ARGV[5] == ARGV[2]
+  -- Moving a key to another node shifts its expiry, which may then look like a stamp.
+  local countsBySize = not onCluster and phase > 0 and ARGV[5] == ARGV[2]
   local isTake, cost, limit, calls, member, windowStart, keysLeftOver
 
   for index = 1, #KEYS do
@@ -19,7 +20,7 @@ do
         used = 0
       elseif countsBySize and not renews and expiry ~= stamp then
         used = try('ZCARD', key)
-      elseif not renews or try('ZCOUNT', key, '1e15', '+inf') == 0 then
+      elseif not (renews or onCluster) or try('ZCOUNT', key, '1e15', '+inf') == 0 then
         windowStart = windowStart or format('(%d', now - ARGV[5])
         used = try('ZCOUNT', key, windowStart, '+inf')
         if not hasExpireTime and expiry >= 0 then
@@ -56,7 +57,7 @@ do
             call('ZREMRANGEBYSCORE', key, '0', format('%d', now - retention))
           end
           -- A later expiry is that of a limiter with a longer window.
-          if expiry <= stamp + 3 then
+          if expiry < stamp + period then
             local note = isPutOff and 3 or phase > 0 and ageing == 0 and 2 or 0
             call('PEXPIREAT', key, format('%d', stamp + note))
           end

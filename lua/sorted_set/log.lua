@@ -226,16 +226,19 @@ function Log.save(log)
   if not log.keepUntil then
     return
   end
-  -- A key that may have marks gets an odd expiry. The stamp + 1 says that it was pruned.
-  log.policy.stamp = log.policy.stamp or stampFor(log.policy.retention)
-  local stamp, expiry = log.policy.stamp, expiryOf(log)
-  if expiry == stamp + 1 and log.keepUntil <= expiry then
+  local policy, expiry = log.policy, expiryOf(log)
+  if not policy.stamp then
+    policy.stamp, policy.oddStamp = stampFor(policy.retention)
+  end
+  -- The odd stamp says that the key was pruned this period.
+  local stamp, oddStamp = policy.stamp, policy.oddStamp
+  if expiry == oddStamp and log.keepUntil <= expiry then
     return
   end
   if log.added == 0 then
     proveWritable(log)
   end
-  local wanted = log.added > 0 and pruneAll(log) and stamp + 1 or stamp + 3
+  local wanted = log.added > 0 and pruneAll(log) and oddStamp or oddStamp + 2
   wanted = max(wanted, log.keepUntil, (expiry == stamp or expiry == stamp + 2) and 0 or expiry)
   call('PEXPIREAT', log.key, text(wanted + 1 - wanted % 2))
 end

@@ -5,9 +5,11 @@ local FROM_MARKS = '1e15'
 
 local hasExpireTime = redis.REDIS_VERSION_NUM ~= nil -- both came in 7.0
 
+-- Also returns the odd expiry of a key that may have marks. It is far from any stamp, since copying a
+-- key to another server shifts its expiry a little.
 local function stampFor(retention)
   -- #include sorted_set/stamp.lua
-  return stamp
+  return stamp, stamp + period / 2 - 1
 end
 
 -- The members of a step's calls count up from the first. They are too long for Lua's numbers.

@@ -44,6 +44,8 @@ pub struct Batch<'a> {
     pub retentions: &'a [u64],
     /// From this time on the server's clock, it must do nothing.
     pub deadline: u64,
+    /// Whether its keys may have been moved from another node.
+    pub is_on_cluster: bool,
 }
 
 pub struct Reply {

@@ -197,6 +197,7 @@ impl Sender {
             operations: &call.operations,
             retentions: &call.retentions,
             deadline: server_clock.at(end),
+            is_on_cluster: self.sharding.has_slots(),
         };
         let command = self.prober.protocol.command(call.form, batch);
         call.unanswered = Some(end);

@@ -44,8 +44,8 @@ impl Sharding {
     }
 
     pub fn known(self: &Rc<Self>) -> Option<Layout> {
-        let Prober { server, deadlines, is_cluster, disconnects, .. } = &*self.prober;
-        if server.is_cluster() || is_cluster.get() {
+        let Prober { server, deadlines, disconnects, .. } = &*self.prober;
+        if self.has_slots() {
             return Some(Layout::Slots);
         }
         let (layout, at, disconnects_then) = self.found.get()?;
@@ -60,6 +60,13 @@ impl Sharding {
             deadlines.spawner.spawn(async move { _ = sharding.test(deadline).await });
         }
         Some(layout)
+    }
+
+    pub fn has_slots(&self) -> bool {
+        let Prober { server, is_cluster, .. } = &*self.prober;
+        server.is_cluster()
+            || is_cluster.get()
+            || matches!(self.found.get(), Some((Layout::Slots, ..)))
     }
 
     pub fn is_proxy(&self) -> bool {

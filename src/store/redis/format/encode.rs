@@ -19,11 +19,14 @@ pub fn probe(codec: &Codec, form: ScriptForm, key: &str) -> Cmd {
 }
 
 pub fn batch(codec: &Codec, form: ScriptForm, batch: Batch<'_>) -> Cmd {
-    let Batch { operations, retentions, deadline } = batch;
+    let Batch { operations, retentions, deadline, is_on_cluster } = batch;
     let mut command = start(codec, form, operations.iter().map(|each| each.parts.len()).sum());
     operations.iter().flat_map(Operation::keys).for_each(|key| _ = command.arg(&**key));
     add_policy(command.arg(deadline), &codec.keyspaces[0], retentions[0], &Demand::default());
     command.arg("precise");
+    if is_on_cluster {
+        command.arg("cluster");
+    }
 
     let mut steps = Steps { codec, command, retentions, policies: 0 };
     if codec.keyspaces.len() > 1 {
