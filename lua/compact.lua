@@ -1245,7 +1245,12 @@ local function loadSortedSet()
     local count, allowed =
       call('ZCOUNT', key, from, to), math.min(removalsLeft + 2 * added, MOST_REMOVALS)
     if count > allowed and allowed > 0 then
-      call('ZREM', key, unpack(call('ZRANGEBYSCORE', key, from, to, 'LIMIT', '0', allowed)))
+      local firstKept = call('ZRANGEBYSCORE', key, from, to, 'WITHSCORES', 'LIMIT', allowed, '1')[2]
+      local left = allowed - call('ZREMRANGEBYSCORE', key, from, '(' .. firstKept)
+      if 2 * left > allowed then
+        local most = math.min(left, math.max(math.ceil(left / 3), 2 * added))
+        call('ZREM', key, unpack(call('ZRANGEBYSCORE', key, from, to, 'LIMIT', '0', most)))
+      end
     elseif count > 0 and count <= allowed then
       call('ZREMRANGEBYSCORE', key, from, to)
     end
@@ -1254,7 +1259,7 @@ local function loadSortedSet()
   end
   local LEDGER = 2e15
   local NO_NODE = { at = 0, number = 0, total = 0, lastRefunded = 0 }
-  local MOST_NODES_REBUILT = 128
+  local MOST_NODES_REBUILT = 64
   local WRAP = 2 ^ 53
   local function minus(a, b)
     return a >= b and a - b or WRAP - (b - a)
@@ -1340,6 +1345,18 @@ local function loadSortedSet()
     end
     return log.listed[member] and nodeAt(log, tonumber(log.listed[member], 16))
   end
+  local function refundsAt(log, number)
+    if log.nodes[number] then
+      return log.nodes[number].refunds
+    elseif not log.refunds[number] then
+      local rank = text(number - log.newest.number - 1)
+      log.refunds[number] = string.match(
+        call('ZRANGE', log.key, rank, rank)[1],
+        '^%x+:%d+:%d+:(%d+):'
+      ) + 0
+    end
+    return log.refunds[number]
+  end
   local function extraAfter(log, start)
     local oldest = log.newest
     if oldest.at <= start then
@@ -1349,10 +1366,13 @@ local function loadSortedSet()
         call('ZRANGEBYSCORE', log.key, format('(%d', LEDGER + start), '+inf', 'LIMIT', '0', '1')[1]
       oldest = found == oldest.stored and oldest or parseNode(found, LEDGER)
     end
-    local later, number = minus(log.newest.total, oldest.total), oldest.number + 1
+    local later, number, step = minus(log.newest.total, oldest.total), oldest.number + 1, 1
     while number <= log.newest.lastRefunded do
-      later = minus(later, nodeAt(log, number).refunds)
-      number = number + lowbit(number)
+      later = minus(later, refundsAt(log, number))
+      while number % (step * 2) == 0 do
+        step = step * 2
+      end
+      number = number + step
     end
     return oldest.extra + later
   end
@@ -1413,6 +1433,7 @@ local function loadSortedSet()
       marks = marks,
       newest = NO_NODE,
       nodes = {},
+      refunds = {},
       added = 0,
       policy = false,
       changed = false,
@@ -1615,7 +1636,7 @@ local function loadSortedSet()
     end
     return call('DEL', log.key)
   end
-  local EXACT_ENTRIES, MOST_RECENT_ENTRIES, RECENT_MS = 128, 1000, 10000
+  local EXACT_ENTRIES, MOST_RECENT_ENTRIES, RECENT_MS = 104, 1000, 10000
   local function newestAdmissions(log, count)
     if count == 0 then
       return {}

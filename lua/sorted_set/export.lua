@@ -1,6 +1,6 @@
 -- Reads a sorted set for conversion, in a time that doesn't grow with its length.
 
-local EXACT_ENTRIES, MOST_RECENT_ENTRIES, RECENT_MS = 128, 1000, 10000
+local EXACT_ENTRIES, MOST_RECENT_ENTRIES, RECENT_MS = 104, 1000, 10000
 
 -- The admissions with ranks `-count` to -1, as a flat list of members and scores.
 local function newestAdmissions(log, count)

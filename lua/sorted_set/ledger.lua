@@ -6,7 +6,7 @@
 
 local LEDGER = 2e15
 local NO_NODE = { at = 0, number = 0, total = 0, lastRefunded = 0 }
-local MOST_NODES_REBUILT = 128
+local MOST_NODES_REBUILT = 64
 
 -- Running sums wrap around, which keeps their differences exact.
 local WRAP = 2 ^ 53
@@ -108,6 +108,20 @@ local function nodeOf(log, member, at)
   return log.listed[member] and nodeAt(log, tonumber(log.listed[member], 16))
 end
 
+-- A sum reads many nodes, and needs only this of them.
+local function refundsAt(log, number)
+  if log.nodes[number] then
+    return log.nodes[number].refunds
+  elseif not log.refunds[number] then
+    local rank = text(number - log.newest.number - 1)
+    log.refunds[number] = string.match(
+      call('ZRANGE', log.key, rank, rank)[1],
+      '^%x+:%d+:%d+:(%d+):'
+    ) + 0
+  end
+  return log.refunds[number]
+end
+
 local function extraAfter(log, start)
   local oldest = log.newest
   if oldest.at <= start then
@@ -117,10 +131,13 @@ local function extraAfter(log, start)
       call('ZRANGEBYSCORE', log.key, format('(%d', LEDGER + start), '+inf', 'LIMIT', '0', '1')[1]
     oldest = found == oldest.stored and oldest or parseNode(found, LEDGER)
   end
-  local later, number = minus(log.newest.total, oldest.total), oldest.number + 1
+  local later, number, step = minus(log.newest.total, oldest.total), oldest.number + 1, 1
   while number <= log.newest.lastRefunded do
-    later = minus(later, nodeAt(log, number).refunds)
-    number = number + lowbit(number)
+    later = minus(later, refundsAt(log, number))
+    while number % (step * 2) == 0 do
+      step = step * 2
+    end
+    number = number + step
   end
   return oldest.extra + later
 end

@@ -22,6 +22,7 @@ function Log.open(key)
     marks = marks,
     newest = NO_NODE,
     nodes = {},
+    refunds = {},
     added = 0,
     policy = false,
     changed = false,

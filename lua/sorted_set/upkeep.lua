@@ -27,7 +27,13 @@ local function prune(key, from, to, added)
   local count, allowed =
     call('ZCOUNT', key, from, to), math.min(removalsLeft + 2 * added, MOST_REMOVALS)
   if count > allowed and allowed > 0 then
-    call('ZREM', key, unpack(call('ZRANGEBYSCORE', key, from, to, 'LIMIT', '0', allowed)))
+    local firstKept = call('ZRANGEBYSCORE', key, from, to, 'WITHSCORES', 'LIMIT', allowed, '1')[2]
+    local left = allowed - call('ZREMRANGEBYSCORE', key, from, '(' .. firstKept)
+    -- Entries of one score can only be removed by name, which is several times slower.
+    if 2 * left > allowed then
+      local most = math.min(left, math.max(math.ceil(left / 3), 2 * added))
+      call('ZREM', key, unpack(call('ZRANGEBYSCORE', key, from, to, 'LIMIT', '0', most)))
+    end
   elseif count > 0 and count <= allowed then
     call('ZREMRANGEBYSCORE', key, from, to)
   end
