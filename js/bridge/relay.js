@@ -72,7 +72,10 @@ class Relay {
    */
   async #run(id, words) {
     try {
-      this.native.resolveRequest(id, await this.#client.run(words));
+      const reply = await this.#client.run(words);
+      // Noticed later, it would put in doubt what the limiters have found out since.
+      if (!this.#wasReady) this.noteReadiness();
+      this.native.resolveRequest(id, reply);
     } catch (error) {
       // The error itself stays behind: clients attach the failed command, which may be AUTH.
       this.native.rejectRequest(id, messageOf(error));
