@@ -18,7 +18,6 @@ const {
   atOnce,
   countAllowed,
   inTurn,
-  pick,
   range,
   useLimiters,
   useShared,
@@ -110,10 +109,10 @@ describe('a cluster of three primaries', () => {
       const round = () => atOnce(20, (user) => quota.limit({ user, tenant: 'acme' }));
       await inTurn(2, round);
       const { primaries } = cluster.current;
-      await Promise.all(primaries.map(({ admin }) => admin.config('RESETSTAT')));
+      const counts = await Promise.all(primaries.map((node) => node.countBatches()));
       expect((await round())[19].limits[1].remaining).toBe(LIMIT - 60);
-      const stats = await Promise.all(primaries.map((node) => node.scriptStats()));
-      expect([pick(stats, 'calls').sort(), warnings('NOT_ATOMIC')]).toEqual([[0, 0, 1], []]);
+      const batches = await Promise.all(counts.map((count) => count()));
+      expect([batches.sort(), warnings('NOT_ATOMIC')]).toEqual([[0, 0, 1], []]);
     });
 
     test('without one, they go in turn and warn once', async () => {
@@ -151,9 +150,9 @@ describe('a cluster of three primaries', () => {
     const owner = await ownerOf(
       await cluster.current.primaries[0].admin.cluster('KEYSLOT', '{together}'),
     );
-    await owner.admin.config('RESETSTAT');
+    const batches = await owner.countBatches();
     await atOnce(64, (id) => limiter.limit(id));
-    expect((await owner.info('commandstats')).cmdstat_evalsha).toMatch(/^calls=1,/);
+    expect(await batches()).toBe(1);
   });
 
   test.each(CLUSTER_WAYS)('one frozen node degrades only its own keys on %s', async (_, open) => {

@@ -80,9 +80,9 @@ test.each([
 ])('a waiter sleeps where its parts have a key of one name on %s', async (_, partsOf, cost) => {
   const [first, second] = partsOf();
   await second.limit('id', { cost });
-  await redis.admin.config('RESETSTAT');
+  const batches = await redis.countBatches();
   expect((await combineLimiters({ first, second }).acquire('id')).allowed).toBe(true);
-  expect((await redis.scriptStats()).calls).toBeLessThan(30);
+  expect(await batches()).toBeLessThan(30);
 });
 
 test('limiters in memory are atomic whatever their prefixes', async () => {

@@ -40,9 +40,9 @@ describe.each(WAYS)('on %s', (_, open) => {
     const quota = combineLimiters({ user, tenant, all });
     const round = () => atOnce(20, (id) => quota.limit({ user: id, tenant: id % 2, all: 'all' }));
     await inTurn(2, round);
-    await redis.current.admin.config('RESETSTAT');
+    const batches = await redis.current.countBatches();
     const results = await round();
-    expect((await redis.current.scriptStats()).calls).toBe(1);
+    expect(await batches()).toBe(1);
     expect(pick(results, 'allowed')).toEqual(range(20).map((id) => id < 10));
     expect(await atOnce(20, (id) => leftIn(user, id))).toEqual(
       range(20).map((id) => (id < 10 ? 2 : 3)),

@@ -24,11 +24,9 @@ const burst = (options, rest) =>
   ]);
 
 async function scriptCalls(during) {
-  await redis.current.admin.config('RESETSTAT');
+  const batches = await redis.current.countBatches();
   await during();
-  return Number(
-    /calls=(\d+)/.exec((await redis.current.info('commandstats')).cmdstat_evalsha)?.[1] ?? 0,
-  );
+  return batches();
 }
 
 test('four processes with 1,000 calls each admit exactly 100', async () => {

@@ -58,7 +58,7 @@ test.each(PROXY_WAYS)('on one server, keys still share a script call, on %s', as
   const redis = await started(startRedis());
   const limiter = create((await started(open(redis.url))).options);
   await atOnce(64, (id) => limiter.limit(id));
-  await redis.admin.config('RESETSTAT');
+  const batches = await redis.countBatches();
   await atOnce(64, (id) => limiter.limit(id));
-  expect((await redis.scriptStats()).calls).toBe(1);
+  expect(await batches()).toBe(1);
 });

@@ -131,6 +131,23 @@ class RedisServer {
         .reduce((a, b) => a + b);
     return { calls: total('calls'), ms: total('usec') / 1000 };
   }
+
+  /**
+   * Starts to count batches, and returns how to read the count. It leaves out probes and sharding
+   * tests, which run in the background and so may come at any time.
+   */
+  async countBatches() {
+    await this.admin.config('SET', 'slowlog-max-len', 100_000);
+    await this.admin.config('SET', 'slowlog-log-slower-than', 0);
+    await this.admin.slowlog('RESET');
+    return async () => {
+      const entries = /** @type {any[][]} */ (await this.admin.slowlog('GET', 100_000));
+      await this.admin.config('SET', 'slowlog-log-slower-than', -1);
+      const isBatch = (/** @type {string[]} */ words) =>
+        /^evalsha$/i.test(words[0]) && words.at(-1) !== 'probe';
+      return entries.filter(([, , , words]) => isBatch(words)).length;
+    };
+  }
 }
 
 /** @param {string[]} [config] */
