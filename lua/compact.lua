@@ -7,8 +7,8 @@ local format, sub, type = string.format, string.sub, type
 local time = call('TIME')
 local nowMicros = time[1] * 1e6 + time[2]
 local now = (nowMicros - nowMicros % 1000) / 1000
-local deadline, windowCount = ARGV[1] + 0, ARGV[4] + 0
-local reply, firstStep = { now }, 5 + 2 * windowCount
+local deadline, windowCount = ARGV[1] + 0, ARGV[4] == '1' and 1 or ARGV[4] + 0
+local reply, firstStep = { now, nil }, 5 + 2 * windowCount
 if ARGV[firstStep] == 'precise' then
   reply[1], firstStep = nowMicros, firstStep + 1
 end
@@ -19,6 +19,7 @@ end
 if deadline > 0 and now >= deadline then
   return reply
 end
+local LEAST_TEXT = 1e15
 local MOST_REMOVALS = 1000
 local removalsLeft, stepLengths = MOST_REMOVALS, nil
 local pack, read = struct.pack, struct.unpack
@@ -27,19 +28,20 @@ local NOTE, NOTE_SIZE, RANGE_SIZE = '>I6I3I3I4BI2', 19, 6
 local EXACT_RECORDS, RECORDS_BETWEEN_MERGES, MOST_EXPIRED_RECORDS = 100, 64, 32
 local LONGEST_GROWN = 1700
 local EXPIRY_SLACK = 32
+local MOST_READ_AT_FIRST = 400
+local SHORT_RECORDS_SIZE, KEYS_READ_AHEAD = 160, 21
 local noteLife = 3
-while deadline > 0 and 2 ^ noteLife * 1000 < deadline - now + 5000 do
+while deadline > now + 3000 and 2 ^ noteLife * 1000 < deadline - now + 5000 do
   noteLife = noteLife + 1
 end
 local finished = true
 do
-  local key, length, limit, units, writer, counter, note, firstWriter, firstCounter, lowestCounter
-  local used, bytes, offset, expiryText, isNew
-  local offsets, lastExpiry, lastExpiryText = {}
+  local key, piece, retention, room, units, note, writer, counter, firstWriter, lowestCounter
+  local used, bytes, offset, expiryText, at, count, total, firstCounter
   local shapeKind, record, recordSize, timesBelow, totalsBelow =
     SIGNATURE + 49 * 2 ^ 32, '>I3I1', 4, 2 ^ 24, 256
   local readLayout, writeLayout, tailSize = '>I3BI6I6I7I3BI7I6II5', '>I3Bc0I3BI7I6II5', 49
-  local reach = KEYS[2] and '-55' or '-400'
+  local readFrom = KEYS[2] and -55 or -MOST_READ_AT_FIRST
   if ARGV[firstStep] == 'policy' then
     local position, policies = firstStep, {}
     while ARGV[position] == 'policy' and ARGV[position + 1] == STORAGE and ARGV[position + 4] == '1' do
@@ -69,86 +71,81 @@ do
         if not finished then
           break
         end
-        length, limit = ARGV[policy + 5] + 0, ARGV[policy + 6] + 0
+        retention, room = ARGV[policy + 5] + 0, math.min(ARGV[policy + 6], LEAST_TEXT)
         local unitsOf = {}
         for index = part, #KEYS, parts do
           local before = unitsOf[KEYS[index]] or 0
           unitsOf[KEYS[index]], answers[index + 1] = before + cost, before
         end
         for each, amount in pairs(unitsOf) do
-          key, units = each, amount
+          key, units, piece = each, amount, try('GETRANGE', each, readFrom, '-1')
           used, offset, expiryText = nil, nil, nil
           repeat
-            local piece = try('GETRANGE', key, reach, '-1')
             local size = #piece
-            local newest, total, lastWriter, counters, _, oldest, expiredTotal
-            local born, expiryAndCount, tallies, kind
-            if record and size >= tailSize then
+            local newest, lastWriter, counters, _, oldest, expiredTotal, born, expiryAndCount, tallies, kind
+            if size >= tailSize then
               newest, total, lastWriter, counters, _, oldest, expiredTotal, born, expiryAndCount, tallies, kind =
                 read(readLayout, piece, size - tailSize + 1)
+            elseif piece == '' then
+              local width = units < 2 and 1 or units < 300 and 2 or units < 8e4 and 3 or units < 2e7 and 4 or 7
+              kind = SIGNATURE + (3 * 16 + width) * 2 ^ 32
+            elseif size >= TRAILER_SIZE then
+              kind = read('>I5', piece, size - 4)
+            else
+              break
             end
             if kind ~= shapeKind then
-              if piece == '' then
-                local width = units < 2 and 1
-                  or units < 300 and 2
-                  or units < 8e4 and 3
-                  or units < 2e7 and 4
-                  or 7
-                kind = SIGNATURE + (3 * 16 + width) * 2 ^ 32
-              elseif size >= TRAILER_SIZE then
-                kind = read('>I5', piece, size - 4)
-              else
+              local widths = (kind - SIGNATURE) / 2 ^ 32
+              local timeWidth, unitWidth = (widths - widths % 16) / 16, widths % 16
+              local isShaped = widths % 1 == 0
+                and timeWidth >= 3
+                and timeWidth <= 6
+                and unitWidth >= 1
+                and unitWidth <= 7
+              if isShaped then
+                record = string.char(62, 73, 48 + timeWidth, 73, 48 + unitWidth) -- such as '>I3I1'
+                recordSize, timesBelow = timeWidth + unitWidth, 256 ^ timeWidth
+                totalsBelow = unitWidth == 7 and 2 ^ 53 or 256 ^ unitWidth
+              end
+              if not isShaped then
                 break
               end
-              if kind ~= shapeKind then
-                record = nil
-                if kind % 2 ^ 32 == SIGNATURE and kind >= 49 * 2 ^ 32 and kind < 104 * 2 ^ 32 then
-                  local unitWidth = (kind - SIGNATURE) / 2 ^ 32 % 16
-                  local timeWidth = ((kind - SIGNATURE) / 2 ^ 32 - unitWidth) / 16
-                  if unitWidth >= 1 and unitWidth <= 7 then
-                    record = '>'
-                      .. sub('I1I2I3I4I5I6', 2 * timeWidth - 1, 2 * timeWidth)
-                      .. sub('I1I2I3I4I5I6I7', 2 * unitWidth - 1, 2 * unitWidth)
-                    recordSize, timesBelow = timeWidth + unitWidth, 256 ^ timeWidth
-                    totalsBelow = unitWidth == 7 and 2 ^ 53 or 256 ^ unitWidth
-                  end
-                end
-                shapeKind, tailSize = record and kind or 0, 2 * recordSize + NOTE_SIZE + TRAILER_SIZE
-                readLayout = record and record .. 'I6I6I7' .. record .. 'I7I6II5'
-                writeLayout = record and record .. 'c0' .. record .. 'I7I6II5'
-              end
-              if record and size == 0 then
-                newest, total, lastWriter, counters, oldest, expiredTotal = 0, 0, writer, 0, 0, 0
-                born, expiryAndCount, tallies = nowMicros, 0, NOTE_SIZE
-              elseif record and size >= tailSize then
+              shapeKind, tailSize = kind, 2 * recordSize + NOTE_SIZE + TRAILER_SIZE
+              readLayout = record .. 'I6I6I7' .. record .. 'I7I6II5'
+              writeLayout, born = record .. 'c0' .. record .. 'I7I6II5', nil
+              if size >= tailSize then
                 newest, total, lastWriter, counters, _, oldest, expiredTotal, born, expiryAndCount, tallies =
                   read(readLayout, piece, size - tailSize + 1)
-              else
-                break
               end
             end
-            local at, count = now - (born - born % 1000) / 1000, expiryAndCount % 65536
+            if not born then
+              local expiry
+              at, count = 0, 0
+              expiry = at + retention + (retention - retention % EXPIRY_SLACK) / EXPIRY_SLACK
+              expiry = (expiry - expiry % 1000) / 1000 + 1
+              if size == 0 and units <= room and expiry < 2 ^ 32 then
+                used, expiryText = 0, format('%d', now + expiry * 1000)
+                bytes =
+                  pack(writeLayout, 0, units, note, 0, 0, nowMicros, expiry * 65536 + 1, 65536 + NOTE_SIZE, kind)
+              end
+              break
+            end
+            at, count = now - (born - born % 1000) / 1000, expiryAndCount % 65536
             if
-              size > 0
-              and lastWriter == writer
+              lastWriter == writer
               and tallies % 65536 == NOTE_SIZE
               and counters % 2 ^ 24 < lowestCounter
               and newest <= at
-              and oldest > at - length
-              and (expiryAndCount - count) * (1000 / 65536) >= at + length
-              and total - expiredTotal + units <= limit
+              and oldest > at - retention
+              and (expiryAndCount - count) * (1000 / 65536) >= at + retention
+              and total - expiredTotal + units <= room
               and total >= expiredTotal
               and total + units < totalsBelow
               and at < timesBelow
               and tallies % 2 ^ 24 < RECORDS_BETWEEN_MERGES * 65536
               and count * recordSize < LONGEST_GROWN - tailSize
             then
-              offset = offsets[count * recordSize]
-              if not offset then
-                offset = format('%d', count * recordSize)
-                offsets[count * recordSize] = offset
-              end
-              used, isNew = total - expiredTotal, false
+              used, offset = total - expiredTotal, count * recordSize
               bytes = pack(
                 writeLayout,
                 at,
@@ -163,74 +160,63 @@ do
               )
               break
             end
-            local first, last = (counters - counters % 2 ^ 24) / 2 ^ 24, size > 0 and counters % 2 ^ 24 or -1
+            local first, last = (counters - counters % 2 ^ 24) / 2 ^ 24, counters % 2 ^ 24
             local expiry, notesSize = (expiryAndCount - count) / 65536, tallies % 65536
             local expired, unmerged =
               (tallies - tallies % 2 ^ 24) / 2 ^ 24, (tallies % 2 ^ 24 - notesSize) / 65536
-            local origin, recordsSize, notes = now - at, count * recordSize, note
-            local wholeSize = recordsSize + notesSize + recordSize + TRAILER_SIZE
-            local hasOthers = lastWriter ~= writer or notesSize ~= NOTE_SIZE
-            local isCut = size > 0 and size < wholeSize
-            if size > 0 and (count == 0 or size > wholeSize or notesSize > LONGEST_GROWN) then
+            local recordsSize, endSize = count * recordSize, tailSize + notesSize - NOTE_SIZE
+            local wholeSize = recordsSize - recordSize + endSize
+            if count == 0 or size > wholeSize or notesSize > LONGEST_GROWN then
               break
-            elseif isCut and size < -reach then
-              break -- it is shorter than it says
-            elseif
-              isCut
-              and (
-                wholeSize > LONGEST_GROWN
-                or oldest <= at - length
-                or size < tailSize + notesSize - NOTE_SIZE
-              )
-            then
-              piece, size = call('GET', key), wholeSize
-              if #piece ~= size then
+            elseif size < wholeSize then
+              local needsAll = wholeSize > LONGEST_GROWN or oldest <= at - retention
+              if size ~= -readFrom then
+                break -- it is shorter than it says
+              elseif needsAll or size < endSize then
+                size = needsAll and wholeSize or endSize
+                readFrom = size <= MOST_READ_AT_FIRST and -size - 2 * NOTE_SIZE or readFrom
+                piece = call('GETRANGE', key, needsAll and '0' or -size, '-1')
+                if #piece ~= size then
+                  break
+                end
+              end
+            end
+            local recordsEnd, earlierNotes, laterNotes = size - wholeSize + recordsSize, '', ''
+            if lastWriter ~= writer or notesSize ~= NOTE_SIZE then
+              newest, total = read(record, piece, recordsEnd - recordSize + 1)
+              local notesEnd = recordsEnd + notesSize
+              local own = string.find(piece, sub(note, 1, 6), recordsEnd + 1, true)
+              local position = own or recordsEnd + 1
+              if position + NOTE_SIZE > notesEnd + 1 then
                 break
               end
-              reach = size <= 400 and '-400' or reach
-            end
-            local recordsEnd = size - wholeSize + recordsSize
-            if hasOthers then
-              newest, total = read(record, piece, recordsEnd - recordSize + 1)
-              notes, last = sub(piece, recordsEnd + 1, recordsEnd + notesSize), -1
-              local own = string.find(notes, sub(note, 1, 6), 1, true)
-              if notesSize > 0 then
-                if (own or 1) + NOTE_SIZE > notesSize + 1 then
-                  break
-                end
-                local _, ownFirst, ownLast, madeAt, life, ranges = read(NOTE, notes, own or 1)
-                local isOver = (now - madeAt + 2 ^ 22) % 2 ^ 32 >= 2 ^ life * 1000 + 2 ^ 22
-                if ranges > 0 or isOver and notesSize > 8 * NOTE_SIZE then
-                  break
-                elseif own then
-                  first, last = ownFirst, ownLast
-                  notes = sub(notes, 1, own - 1) .. sub(notes, own + NOTE_SIZE)
-                elseif isOver then
-                  notes = sub(notes, NOTE_SIZE + 1)
-                end
+              local ownFirst, ownLast, madeAt, life, ranges = read('>I3I3IBH', piece, position + 6)
+              local isOver = (now - madeAt + 2 ^ 22) % 2 ^ 32 >= 2 ^ life * 1000 + 2 ^ 22
+              if ranges > 0 or isOver and notesSize > 8 * NOTE_SIZE then
+                break
               end
+              first, last = ownFirst, own and ownLast or -1
+              earlierNotes = own and own > recordsEnd + 1 and sub(piece, recordsEnd + 1, own - 1) or ''
+              laterNotes = sub(piece, (own or isOver) and position + NOTE_SIZE or position, notesEnd)
             end
             if last >= counter or newest > at or at >= timesBelow or total + units >= totalsBelow then
               break -- the first means that the step was sent before
-            elseif newest == at and last >= 0 then
-              local longer = pack('>I6I3c0', writer, first, sub(note, 10))
-              notes = hasOthers and notes .. longer or longer
-            elseif hasOthers then
-              notes = notes .. note
             end
-            if oldest <= at - length then
+            local notes = newest == at and last >= 0 and pack('>I6I3c0', writer, first, sub(note, 10)) or note
+            notes = earlierNotes .. laterNotes .. notes
+            if oldest <= at - retention then
               local from = recordsEnd - (count - expired) * recordSize + 1
               while expired < count do
                 local recordTotal
                 oldest, recordTotal, from = read(record, piece, from)
-                if oldest > at - length then
+                if oldest > at - retention then
                   break
                 end
                 expired, expiredTotal = expired + 1, recordTotal
               end
               oldest = expired < count and oldest or at
             end
-            if total - expiredTotal + units > limit or total < expiredTotal then
+            if total - expiredTotal + units > room or total < expiredTotal then
               break
             elseif unmerged < RECORDS_BETWEEN_MERGES then
               unmerged = unmerged + 1
@@ -239,29 +225,26 @@ do
             else
               break
             end
-            local before = ''
+            local before, kept = '', count
             if size == wholeSize and (expired > MOST_EXPIRED_RECORDS or size > LONGEST_GROWN) then
               before = sub(piece, expired * recordSize + 1, recordsSize)
               if expired > 0 then
-                before, count, expired = pack(record, 0, expiredTotal) .. before, count - expired + 1, 1
+                before, kept, expired = pack(record, 0, expiredTotal) .. before, count - expired + 1, 1
               end
-            elseif size > 0 then
-              offset = offsets[recordsSize] or format('%d', recordsSize)
-              offsets[recordsSize] = offset
+            else
+              offset = recordsSize
             end
-            if expiry * 1000 < at + length or not offset then
-              if expiry * 1000 < at + length then
-                expiry = at + length + (length - length % EXPIRY_SLACK) / EXPIRY_SLACK
+            if expiry * 1000 < at + retention or not offset then
+              if expiry * 1000 < at + retention then
+                expiry = at + retention + (retention - retention % EXPIRY_SLACK) / EXPIRY_SLACK
                 expiry = (expiry - expiry % 1000) / 1000 + 1
               end
               if expiry >= 2 ^ 32 then
                 break
-              elseif origin + expiry * 1000 ~= lastExpiry then
-                lastExpiry = origin + expiry * 1000
-                lastExpiryText = format('%d', lastExpiry)
               end
-              expiryText = lastExpiryText
+              expiryText = format('%d', now - at + expiry * 1000)
             end
+            used = total - expiredTotal
             bytes = pack(
               writeLayout,
               at,
@@ -270,11 +253,10 @@ do
               oldest,
               expiredTotal,
               born,
-              expiry * 65536 + count + 1,
+              expiry * 65536 + kept + 1,
               (expired * 256 + unmerged) * 65536 + #notes,
               kind
             )
-            used, isNew = total - expiredTotal, size == 0
             if not offset then
               bytes = before .. bytes
             end
@@ -282,7 +264,7 @@ do
           for earlier = 1, part - 1 do
             used = not earlierParts[earlier][key] and used
           end
-          finished = used and not (isNew and call('GET', key))
+          finished = used and not (piece == '' and call('GET', key))
           if not finished then
             break
           end
@@ -306,22 +288,23 @@ do
       end
       reply = finished and answers or reply
     end
-  elseif ARGV[5] ~= ARGV[2] then
-    finished = false
   else
-    local ownLimit, nextStep, isTake, cost, calls, member, noted, keysLeftOver =
-      ARGV[6] + 0, firstStep
-    length = ARGV[5] + 0
+    local nextStep, isTake, cost, calls, member, limit, ownLimit, limitsAt, limitsStep = firstStep
+    local isOneWindow, readUpTo, readAhead, readAfter, keysLeftOver =
+      windowCount == 1 and ARGV[5] == ARGV[2], 0
+    local notedMember, notedCalls
+    retention, readFrom = ARGV[2] + 0, isOneWindow and readFrom or 0
     for index = 1, #KEYS do
       local name = ARGV[nextStep]
       if name then
-        isTake = windowCount == 1
         if #name > 8 then
-          cost, limit, calls, member, nextStep = 1, ownLimit, 1, name, nextStep + 1
-        elseif name == 'take' or name == 'share' then
-          isTake = isTake and name == 'take'
-          cost, limit = ARGV[nextStep + 1] + 0, ARGV[nextStep + 2] + 0
-          calls, member, nextStep = ARGV[nextStep + 3] + 0, ARGV[nextStep + 4], nextStep + 4 + windowCount
+          isTake, cost, calls, member, nextStep = true, 1, 1, name, nextStep + 1
+          ownLimit = ownLimit or ARGV[6] + 0
+          limit, limitsAt, limitsStep = ownLimit, 4, 2
+        elseif name == 'take' then
+          isTake, cost, limitsAt, limitsStep = true, ARGV[nextStep + 1] + 0, nextStep + 1, 1
+          limit, nextStep = ARGV[nextStep + 2] + 0, nextStep + 4 + windowCount
+          calls, member = ARGV[nextStep - 2] + 0, ARGV[nextStep - 1]
         else
           stepLengths = stepLengths
             or {
@@ -344,90 +327,98 @@ do
           isTake, nextStep = false, nextStep + stepLengths[name]
         end
       end
-      if isTake and noted ~= nextStep then
-        noted, units = nextStep, cost * calls
-        note = nil
-        if #member == 19 and string.find(member, '^[2-9]%d*$') then
-          writer, counter = sub(member, 1, 13) + 0, sub(member, 14) + 0
-          firstWriter, firstCounter = firstWriter or writer, firstCounter or counter
-          lowestCounter = writer == firstWriter and firstCounter <= counter and firstCounter or 0
-          note = pack(NOTE, writer, counter, counter + calls - 1, now % 2 ^ 32, noteLife, 0)
+      if name and isTake then
+        units, room = cost * calls, isOneWindow and limit < LEAST_TEXT and limit or LEAST_TEXT
+        if member ~= notedMember or calls ~= notedCalls then
+          notedMember, notedCalls = member, calls
+          note = nil
+          if #member == 19 and string.find(member, '^[2-9]%d*$') then
+            writer, counter = sub(member, 1, 13) + 0, sub(member, 14) + 0
+            firstWriter, firstCounter = firstWriter or writer, firstCounter or counter
+            lowestCounter = writer == firstWriter and firstCounter <= counter and firstCounter or 0
+            note = pack(NOTE, writer, counter, counter + calls - 1, now % 2 ^ 32, noteLife, 0)
+          end
         end
       end
       key, used = KEYS[index], nil
       if isTake and note and not (keysLeftOver and keysLeftOver[key]) then
+        if index > readUpTo and not name and count and count * recordSize <= SHORT_RECORDS_SIZE then
+          readAfter, readUpTo =
+            index - 1, index + KEYS_READ_AHEAD < #KEYS and index + KEYS_READ_AHEAD or #KEYS
+          readAhead = try('MGET', unpack(KEYS, index, readUpTo))
+        end
+        if index <= readUpTo and not readAhead.err then
+          piece = readAhead[index - readAfter] or ''
+        else
+          piece = try('GETRANGE', key, readFrom, '-1')
+        end
         used, offset, expiryText = nil, nil, nil
         repeat
-          local piece = try('GETRANGE', key, reach, '-1')
           local size = #piece
-          local newest, total, lastWriter, counters, _, oldest, expiredTotal
-          local born, expiryAndCount, tallies, kind
-          if record and size >= tailSize then
+          local newest, lastWriter, counters, _, oldest, expiredTotal, born, expiryAndCount, tallies, kind
+          if size >= tailSize then
             newest, total, lastWriter, counters, _, oldest, expiredTotal, born, expiryAndCount, tallies, kind =
               read(readLayout, piece, size - tailSize + 1)
+          elseif piece == '' then
+            local width = units < 2 and 1 or units < 300 and 2 or units < 8e4 and 3 or units < 2e7 and 4 or 7
+            kind = SIGNATURE + (3 * 16 + width) * 2 ^ 32
+          elseif size >= TRAILER_SIZE then
+            kind = read('>I5', piece, size - 4)
+          else
+            break
           end
           if kind ~= shapeKind then
-            if piece == '' then
-              local width = units < 2 and 1
-                or units < 300 and 2
-                or units < 8e4 and 3
-                or units < 2e7 and 4
-                or 7
-              kind = SIGNATURE + (3 * 16 + width) * 2 ^ 32
-            elseif size >= TRAILER_SIZE then
-              kind = read('>I5', piece, size - 4)
-            else
+            local widths = (kind - SIGNATURE) / 2 ^ 32
+            local timeWidth, unitWidth = (widths - widths % 16) / 16, widths % 16
+            local isShaped = widths % 1 == 0
+              and timeWidth >= 3
+              and timeWidth <= 6
+              and unitWidth >= 1
+              and unitWidth <= 7
+            if isShaped then
+              record = string.char(62, 73, 48 + timeWidth, 73, 48 + unitWidth) -- such as '>I3I1'
+              recordSize, timesBelow = timeWidth + unitWidth, 256 ^ timeWidth
+              totalsBelow = unitWidth == 7 and 2 ^ 53 or 256 ^ unitWidth
+            end
+            if not isShaped then
               break
             end
-            if kind ~= shapeKind then
-              record = nil
-              if kind % 2 ^ 32 == SIGNATURE and kind >= 49 * 2 ^ 32 and kind < 104 * 2 ^ 32 then
-                local unitWidth = (kind - SIGNATURE) / 2 ^ 32 % 16
-                local timeWidth = ((kind - SIGNATURE) / 2 ^ 32 - unitWidth) / 16
-                if unitWidth >= 1 and unitWidth <= 7 then
-                  record = '>'
-                    .. sub('I1I2I3I4I5I6', 2 * timeWidth - 1, 2 * timeWidth)
-                    .. sub('I1I2I3I4I5I6I7', 2 * unitWidth - 1, 2 * unitWidth)
-                  recordSize, timesBelow = timeWidth + unitWidth, 256 ^ timeWidth
-                  totalsBelow = unitWidth == 7 and 2 ^ 53 or 256 ^ unitWidth
-                end
-              end
-              shapeKind, tailSize = record and kind or 0, 2 * recordSize + NOTE_SIZE + TRAILER_SIZE
-              readLayout = record and record .. 'I6I6I7' .. record .. 'I7I6II5'
-              writeLayout = record and record .. 'c0' .. record .. 'I7I6II5'
-            end
-            if record and size == 0 then
-              newest, total, lastWriter, counters, oldest, expiredTotal = 0, 0, writer, 0, 0, 0
-              born, expiryAndCount, tallies = nowMicros, 0, NOTE_SIZE
-            elseif record and size >= tailSize then
+            shapeKind, tailSize = kind, 2 * recordSize + NOTE_SIZE + TRAILER_SIZE
+            readLayout = record .. 'I6I6I7' .. record .. 'I7I6II5'
+            writeLayout, born = record .. 'c0' .. record .. 'I7I6II5', nil
+            if size >= tailSize then
               newest, total, lastWriter, counters, _, oldest, expiredTotal, born, expiryAndCount, tallies =
                 read(readLayout, piece, size - tailSize + 1)
-            else
-              break
             end
           end
-          local at, count = now - (born - born % 1000) / 1000, expiryAndCount % 65536
+          if not born then
+            local expiry
+            at, count = 0, 0
+            expiry = at + retention + (retention - retention % EXPIRY_SLACK) / EXPIRY_SLACK
+            expiry = (expiry - expiry % 1000) / 1000 + 1
+            if size == 0 and units <= room and expiry < 2 ^ 32 then
+              used, expiryText = 0, format('%d', now + expiry * 1000)
+              bytes =
+                pack(writeLayout, 0, units, note, 0, 0, nowMicros, expiry * 65536 + 1, 65536 + NOTE_SIZE, kind)
+            end
+            break
+          end
+          at, count = now - (born - born % 1000) / 1000, expiryAndCount % 65536
           if
-            size > 0
-            and lastWriter == writer
+            lastWriter == writer
             and tallies % 65536 == NOTE_SIZE
             and counters % 2 ^ 24 < lowestCounter
             and newest <= at
-            and oldest > at - length
-            and (expiryAndCount - count) * (1000 / 65536) >= at + length
-            and total - expiredTotal + units <= limit
+            and oldest > at - retention
+            and (expiryAndCount - count) * (1000 / 65536) >= at + retention
+            and total - expiredTotal + units <= room
             and total >= expiredTotal
             and total + units < totalsBelow
             and at < timesBelow
             and tallies % 2 ^ 24 < RECORDS_BETWEEN_MERGES * 65536
             and count * recordSize < LONGEST_GROWN - tailSize
           then
-            offset = offsets[count * recordSize]
-            if not offset then
-              offset = format('%d', count * recordSize)
-              offsets[count * recordSize] = offset
-            end
-            used, isNew = total - expiredTotal, false
+            used, offset = total - expiredTotal, count * recordSize
             bytes = pack(
               writeLayout,
               at,
@@ -442,74 +433,63 @@ do
             )
             break
           end
-          local first, last = (counters - counters % 2 ^ 24) / 2 ^ 24, size > 0 and counters % 2 ^ 24 or -1
+          local first, last = (counters - counters % 2 ^ 24) / 2 ^ 24, counters % 2 ^ 24
           local expiry, notesSize = (expiryAndCount - count) / 65536, tallies % 65536
           local expired, unmerged =
             (tallies - tallies % 2 ^ 24) / 2 ^ 24, (tallies % 2 ^ 24 - notesSize) / 65536
-          local origin, recordsSize, notes = now - at, count * recordSize, note
-          local wholeSize = recordsSize + notesSize + recordSize + TRAILER_SIZE
-          local hasOthers = lastWriter ~= writer or notesSize ~= NOTE_SIZE
-          local isCut = size > 0 and size < wholeSize
-          if size > 0 and (count == 0 or size > wholeSize or notesSize > LONGEST_GROWN) then
+          local recordsSize, endSize = count * recordSize, tailSize + notesSize - NOTE_SIZE
+          local wholeSize = recordsSize - recordSize + endSize
+          if count == 0 or size > wholeSize or notesSize > LONGEST_GROWN then
             break
-          elseif isCut and size < -reach then
-            break -- it is shorter than it says
-          elseif
-            isCut
-            and (
-              wholeSize > LONGEST_GROWN
-              or oldest <= at - length
-              or size < tailSize + notesSize - NOTE_SIZE
-            )
-          then
-            piece, size = call('GET', key), wholeSize
-            if #piece ~= size then
+          elseif size < wholeSize then
+            local needsAll = wholeSize > LONGEST_GROWN or oldest <= at - retention
+            if size ~= -readFrom then
+              break -- it is shorter than it says
+            elseif needsAll or size < endSize then
+              size = needsAll and wholeSize or endSize
+              readFrom = size <= MOST_READ_AT_FIRST and -size - 2 * NOTE_SIZE or readFrom
+              piece = call('GETRANGE', key, needsAll and '0' or -size, '-1')
+              if #piece ~= size then
+                break
+              end
+            end
+          end
+          local recordsEnd, earlierNotes, laterNotes = size - wholeSize + recordsSize, '', ''
+          if lastWriter ~= writer or notesSize ~= NOTE_SIZE then
+            newest, total = read(record, piece, recordsEnd - recordSize + 1)
+            local notesEnd = recordsEnd + notesSize
+            local own = string.find(piece, sub(note, 1, 6), recordsEnd + 1, true)
+            local position = own or recordsEnd + 1
+            if position + NOTE_SIZE > notesEnd + 1 then
               break
             end
-            reach = size <= 400 and '-400' or reach
-          end
-          local recordsEnd = size - wholeSize + recordsSize
-          if hasOthers then
-            newest, total = read(record, piece, recordsEnd - recordSize + 1)
-            notes, last = sub(piece, recordsEnd + 1, recordsEnd + notesSize), -1
-            local own = string.find(notes, sub(note, 1, 6), 1, true)
-            if notesSize > 0 then
-              if (own or 1) + NOTE_SIZE > notesSize + 1 then
-                break
-              end
-              local _, ownFirst, ownLast, madeAt, life, ranges = read(NOTE, notes, own or 1)
-              local isOver = (now - madeAt + 2 ^ 22) % 2 ^ 32 >= 2 ^ life * 1000 + 2 ^ 22
-              if ranges > 0 or isOver and notesSize > 8 * NOTE_SIZE then
-                break
-              elseif own then
-                first, last = ownFirst, ownLast
-                notes = sub(notes, 1, own - 1) .. sub(notes, own + NOTE_SIZE)
-              elseif isOver then
-                notes = sub(notes, NOTE_SIZE + 1)
-              end
+            local ownFirst, ownLast, madeAt, life, ranges = read('>I3I3IBH', piece, position + 6)
+            local isOver = (now - madeAt + 2 ^ 22) % 2 ^ 32 >= 2 ^ life * 1000 + 2 ^ 22
+            if ranges > 0 or isOver and notesSize > 8 * NOTE_SIZE then
+              break
             end
+            first, last = ownFirst, own and ownLast or -1
+            earlierNotes = own and own > recordsEnd + 1 and sub(piece, recordsEnd + 1, own - 1) or ''
+            laterNotes = sub(piece, (own or isOver) and position + NOTE_SIZE or position, notesEnd)
           end
           if last >= counter or newest > at or at >= timesBelow or total + units >= totalsBelow then
             break -- the first means that the step was sent before
-          elseif newest == at and last >= 0 then
-            local longer = pack('>I6I3c0', writer, first, sub(note, 10))
-            notes = hasOthers and notes .. longer or longer
-          elseif hasOthers then
-            notes = notes .. note
           end
-          if oldest <= at - length then
+          local notes = newest == at and last >= 0 and pack('>I6I3c0', writer, first, sub(note, 10)) or note
+          notes = earlierNotes .. laterNotes .. notes
+          if oldest <= at - retention then
             local from = recordsEnd - (count - expired) * recordSize + 1
             while expired < count do
               local recordTotal
               oldest, recordTotal, from = read(record, piece, from)
-              if oldest > at - length then
+              if oldest > at - retention then
                 break
               end
               expired, expiredTotal = expired + 1, recordTotal
             end
             oldest = expired < count and oldest or at
           end
-          if total - expiredTotal + units > limit or total < expiredTotal then
+          if total - expiredTotal + units > room or total < expiredTotal then
             break
           elseif unmerged < RECORDS_BETWEEN_MERGES then
             unmerged = unmerged + 1
@@ -518,29 +498,26 @@ do
           else
             break
           end
-          local before = ''
+          local before, kept = '', count
           if size == wholeSize and (expired > MOST_EXPIRED_RECORDS or size > LONGEST_GROWN) then
             before = sub(piece, expired * recordSize + 1, recordsSize)
             if expired > 0 then
-              before, count, expired = pack(record, 0, expiredTotal) .. before, count - expired + 1, 1
+              before, kept, expired = pack(record, 0, expiredTotal) .. before, count - expired + 1, 1
             end
-          elseif size > 0 then
-            offset = offsets[recordsSize] or format('%d', recordsSize)
-            offsets[recordsSize] = offset
+          else
+            offset = recordsSize
           end
-          if expiry * 1000 < at + length or not offset then
-            if expiry * 1000 < at + length then
-              expiry = at + length + (length - length % EXPIRY_SLACK) / EXPIRY_SLACK
+          if expiry * 1000 < at + retention or not offset then
+            if expiry * 1000 < at + retention then
+              expiry = at + retention + (retention - retention % EXPIRY_SLACK) / EXPIRY_SLACK
               expiry = (expiry - expiry % 1000) / 1000 + 1
             end
             if expiry >= 2 ^ 32 then
               break
-            elseif origin + expiry * 1000 ~= lastExpiry then
-              lastExpiry = origin + expiry * 1000
-              lastExpiryText = format('%d', lastExpiry)
             end
-            expiryText = lastExpiryText
+            expiryText = format('%d', now - at + expiry * 1000)
           end
+          used = total - expiredTotal
           bytes = pack(
             writeLayout,
             at,
@@ -549,24 +526,56 @@ do
             oldest,
             expiredTotal,
             born,
-            expiry * 65536 + count + 1,
+            expiry * 65536 + kept + 1,
             (expired * 256 + unmerged) * 65536 + #notes,
             kind
           )
-          used, isNew = total - expiredTotal, size == 0
           if not offset then
             bytes = before .. bytes
           end
         until true
+        if not isOneWindow and used then
+          local verdict = { calls, 1, now, 0, 0, now, nil, nil }
+          for window = 1, windowCount do
+            local inWindow = used
+            if #piece < count * recordSize then
+              inWindow = -1 -- it is shorter than it says
+            elseif ARGV[3 + 2 * window] ~= ARGV[2] and count > 0 then
+              local start, low, high, step = at - ARGV[3 + 2 * window], 0, count, 1
+              inWindow = total
+              while low < high do
+                local nth = (low + high + 1 - (low + high + 1) % 2) / 2
+                nth = high - step + 1 > nth and high - step + 1 or nth
+                local recordTime, through = read(record, piece, (nth - 1) * recordSize + 1)
+                if recordTime > start then
+                  high, step = nth - 1, step * 4
+                else
+                  low, inWindow = nth, total - through
+                end
+              end
+            end
+            if
+              inWindow < 0
+              or inWindow >= LEAST_TEXT
+              or inWindow + units > ARGV[limitsAt + limitsStep * window] + 0
+            then
+              verdict = nil
+              break
+            end
+            verdict[3 + 2 * window], verdict[4 + 2 * window] = inWindow, now
+          end
+          used = verdict and (windowCount == 1 and verdict[5] or { verdict })
+        end
       end
       if used and offset then
-        if type(try('SETRANGE', key, offset, bytes)) ~= 'number' then
+        local size = try('SETRANGE', key, offset, bytes)
+        if size ~= offset + #bytes and type(size) ~= 'number' then
           used = nil
         elseif expiryText then
           call('PEXPIREAT', key, expiryText)
         end
       elseif used then
-        local outcome = try('SET', key, bytes, 'PXAT', expiryText, isNew and 'NX' or 'XX')
+        local outcome = try('SET', key, bytes, 'PXAT', expiryText, piece == '' and 'NX' or 'XX')
         used = outcome and outcome.ok and used
       end
       reply[index + 1] = used or false
@@ -621,19 +630,17 @@ local function loadCompact()
   local shapes = {}
   local function shapeOf(widths)
     if not shapes[widths] then
-      local kind = SIGNATURE + widths * 2 ^ 32
       local record, recordSize, timesBelow, totalsBelow
-      record = nil
-      if kind % 2 ^ 32 == SIGNATURE and kind >= 49 * 2 ^ 32 and kind < 104 * 2 ^ 32 then
-        local unitWidth = (kind - SIGNATURE) / 2 ^ 32 % 16
-        local timeWidth = ((kind - SIGNATURE) / 2 ^ 32 - unitWidth) / 16
-        if unitWidth >= 1 and unitWidth <= 7 then
-          record = '>'
-            .. sub('I1I2I3I4I5I6', 2 * timeWidth - 1, 2 * timeWidth)
-            .. sub('I1I2I3I4I5I6I7', 2 * unitWidth - 1, 2 * unitWidth)
-          recordSize, timesBelow = timeWidth + unitWidth, 256 ^ timeWidth
-          totalsBelow = unitWidth == 7 and 2 ^ 53 or 256 ^ unitWidth
-        end
+      local timeWidth, unitWidth = (widths - widths % 16) / 16, widths % 16
+      local isShaped = widths % 1 == 0
+        and timeWidth >= 3
+        and timeWidth <= 6
+        and unitWidth >= 1
+        and unitWidth <= 7
+      if isShaped then
+        record = string.char(62, 73, 48 + timeWidth, 73, 48 + unitWidth) -- such as '>I3I1'
+        recordSize, timesBelow = timeWidth + unitWidth, 256 ^ timeWidth
+        totalsBelow = unitWidth == 7 and 2 ^ 53 or 256 ^ unitWidth
       end
       shapes[widths] = record
         and { record = record, size = recordSize, timesBelow = timesBelow, totalsBelow = totalsBelow }
@@ -644,11 +651,13 @@ local function loadCompact()
     local at, total = read(log.shape.record, log.records, (nth - 1) * log.shape.size + 1)
     return log.origin + at, total
   end
-  local function firstRecord(log, low, holds)
-    local high, step = log.count + 1, 1
+  local function firstRecord(log, low, moment, least)
+    local high, step, record, size = log.count + 1, 1, log.shape.record, log.shape.size
     while low < high do
-      local nth = min(low + step - 1, math.floor((low + high) / 2))
-      if holds(recordAt(log, nth)) then
+      local nth = (low + high - (low + high) % 2) / 2
+      nth = low + step - 1 < nth and low + step - 1 or nth
+      local at, total = read(record, log.records, (nth - 1) * size + 1)
+      if log.origin + at > moment and total >= least then
         high = nth
       else
         low, step = nth + 1, step * 4
@@ -657,25 +666,13 @@ local function loadCompact()
     return low
   end
   local function recordsThrough(log, moment)
-    local low, high, step, total, nextAt = 1, log.count + 1, 1, 0, nil
-    local record, size, records = log.shape.record, log.shape.size, log.records
-    moment = moment - log.origin
-    while low < high do
-      local nth = (low + high - (low + high) % 2) / 2
-      nth = low + step - 1 < nth and low + step - 1 or nth
-      local at, through = read(record, records, (nth - 1) * size + 1)
-      if at > moment then
-        high, nextAt = nth, at
-      else
-        low, step, total = nth + 1, step * 4, through
-      end
-    end
-    return low - 1, total, nextAt
+    local count = firstRecord(log, 1, moment, 0) - 1
+    return count, count > 0 and select(2, recordAt(log, count)) or 0
   end
   local function unpackRecords(log, start)
-    local expired, before = recordsThrough(log, start)
-    local times, units, count = {}, {}, 0
-    for from = expired, log.count - 1, RECORDS_PER_CHUNK do
+    local skipped, skippedTotal = recordsThrough(log, start)
+    local times, units, count, before = {}, {}, 0, skippedTotal
+    for from = skipped, log.count - 1, RECORDS_PER_CHUNK do
       local layout = string.rep(log.shape.record, min(RECORDS_PER_CHUNK, log.count - from))
       local numbers = { read(layout, log.records, from * log.shape.size + 1) }
       for index = 2, #numbers, 2 do
@@ -684,27 +681,30 @@ local function loadCompact()
         before = numbers[index]
       end
     end
-    return times, units
+    return times, units, skipped, skippedTotal
   end
-  local function packRecords(log, times, units)
-    local numbers, total, count = {}, 0, 0
+  local function packRecords(log, times, units, kept, keptTotal)
+    local numbers, total, count = {}, keptTotal, 0
     for index = 1, #times do
       if units[index] > 0 then
         total, count = total + units[index], count + 1
         numbers[2 * count - 1], numbers[2 * count] = times[index] - log.origin, total
       end
     end
-    log.newest = count > 0 and log.origin + numbers[2 * count - 1] or log.origin
-    local timeWidth = max(3, widthOf(max(now, log.newest) - log.origin))
-    log.widths = 16 * timeWidth + widthOf(total * max(4, 200 / max(count, 1)))
-    log.shape = shapeOf(log.widths)
-    local chunks = {}
+    if kept == 0 then
+      local timeWidth = max(3, widthOf(max(now - log.origin, numbers[2 * count - 1] or 0)))
+      log.widths = 16 * timeWidth + widthOf(total * max(4, 200 / max(count, 1)))
+      log.shape = shapeOf(log.widths)
+    end
+    local chunks = { sub(log.records, 1, kept * log.shape.size) }
     for from = 0, count - 1, RECORDS_PER_CHUNK do
       local length = min(RECORDS_PER_CHUNK, count - from)
       local layout = string.rep(log.shape.record, length)
       chunks[#chunks + 1] = pack(layout, unpack(numbers, 2 * from + 1, 2 * (from + length)))
     end
-    log.records, log.count, log.total, log.untouched = table.concat(chunks), count, total, 0
+    log.records, log.count, log.total = table.concat(chunks), kept + count, total
+    log.newest = log.count > 0 and recordAt(log, log.count) or log.origin
+    log.untouched = min(log.untouched, #chunks[1])
   end
   local function cellsOf(policy)
     local lengths, grains = { policy.retention, unpack(policy.windows) }, { [0] = 1 }
@@ -724,17 +724,14 @@ local function loadCompact()
   local function mergeRecords(log)
     local cellOf, size = cellsOf(log.policy), log.shape.size
     local nth, kept = log.count - EXACT_RECORDS, { sub(log.records, -EXACT_RECORDS * size) }
-    local firstLive, cell = recordAt(log, 1) <= now - log.policy.retention and 2 or 1, nil
-    local function isInCell(at)
-      return at >= cell
-    end
+    local firstLive = recordAt(log, 1) <= now - log.policy.retention and 2 or 1
     local isFinal = #log.policy.windows == 1 and log.policy.longest == log.policy.retention
     local final = isFinal and nth - RECORDS_BETWEEN_MERGES - 2 or 0
     while nth > max(final, 0) do
       kept[#kept + 1] = sub(log.records, (nth - 1) * size + 1, nth * size)
-      cell = cellOf(recordAt(log, nth))
+      local cell = cellOf(recordAt(log, nth))
       if nth > 1 and recordAt(log, nth - 1) >= cell then
-        nth = firstRecord(log, firstLive, isInCell)
+        nth = firstRecord(log, firstLive, cell - 1, 0)
       end
       nth = nth - 1
     end
@@ -750,14 +747,16 @@ local function loadCompact()
     if at - log.origin >= shape.timesBelow or log.total + units >= shape.totalsBelow then
       local times, amounts = unpackRecords(log, now - log.policy.retention)
       times[#times + 1], amounts[#amounts + 1] = at, units
-      return packRecords(log, times, amounts)
+      return packRecords(log, times, amounts, 0, 0)
     end
     log.records = log.records .. pack(shape.record, at - log.origin, log.total + units)
     log.count, log.total, log.newest = log.count + 1, log.total + units, at
     log.unmerged = min(log.unmerged + 1, RECORDS_BETWEEN_MERGES)
   end
   local function adjustRecords(log, at, change)
-    local times, units = unpackRecords(log, now - log.policy.retention)
+    local fits = log.total + change < log.shape.totalsBelow and at - log.origin < log.shape.timesBelow
+    local times, units, kept, keptTotal =
+      unpackRecords(log, fits and at - 1 or now - log.policy.retention)
     local nth = #times + 1
     while nth > 1 and times[nth - 1] >= at do
       nth = nth - 1
@@ -770,7 +769,7 @@ local function loadCompact()
       local part = max(change, -units[nth])
       units[nth], change, nth = units[nth] + part, change - part, nth + 1
     end
-    packRecords(log, times, units)
+    packRecords(log, times, units, fits and kept or 0, fits and keptTotal or 0)
   end
   local function dropExpiredRecords(log, expired, total)
     if expired > 1 then
@@ -865,13 +864,13 @@ local function loadCompact()
     local packed = log.otherNotes
     for writer, note in pairs(log.notes) do
       if note.last >= 0 then
-        local ranges = {}
-        for index, counter in ipairs(note.refused) do
-          ranges[index] = pack('>I3', counter)
+        local refused = note.refused
+        packed = packed
+          .. pack(NOTE, writer, note.first, note.last, note.at % 2 ^ 32, note.life, #refused / 2)
+        for index = 1, #refused do
+          refused[index] = pack('>I3', refused[index])
         end
-        local head =
-          pack(NOTE, writer, note.first, note.last, note.at % 2 ^ 32, note.life, #ranges / 2)
-        packed = packed .. head .. table.concat(ranges)
+        packed = refused[1] and packed .. table.concat(refused) or packed
       end
     end
     return packed
@@ -931,8 +930,11 @@ local function loadCompact()
     end
   end
   local function packReceipts(log)
-    local pieces, from = {}, firstReceiptAfter(log, now - log.policy.retention)
-    local edits = log.edits or {}
+    local from, edits = firstReceiptAfter(log, now - log.policy.retention), log.edits
+    if not edits then
+      return sub(log.receipts, from)
+    end
+    local pieces = {}
     table.sort(edits, function(a, b)
       return a.position < b.position
     end)
@@ -1025,14 +1027,7 @@ local function loadCompact()
   end
   function Log.lastToLeave(log, _, _, room)
     flush(log)
-    return (
-      recordAt(
-        log,
-        firstRecord(log, 1, function(_, total)
-          return log.total - total <= room
-        end)
-      )
-    )
+    return (recordAt(log, firstRecord(log, 1, 0, log.total - room)))
   end
   local function mergeIfDue(log)
     if log.unmerged >= RECORDS_BETWEEN_MERGES then
@@ -1101,12 +1096,13 @@ local function loadCompact()
   end
   local function tidy(log)
     local start = now - log.policy.retention
-    local expired, total, oldest = recordsThrough(log, start)
+    local expired, total = recordsThrough(log, start)
     if expired > MOST_EXPIRED_RECORDS or log.storedSize > LONGEST_GROWN then
       dropExpiredRecords(log, expired, total)
-      expired, total, oldest = recordsThrough(log, start)
+      expired = min(expired, 1)
     end
-    return pack(log.shape.record, oldest or 0, total), expired
+    local oldest = expired < log.count and recordAt(log, expired + 1) - log.origin or 0
+    return pack(log.shape.record, oldest, total), expired
   end
   function Log.save(log)
     flush(log)
@@ -1202,7 +1198,7 @@ local function loadCompact()
     local log = Log.create(source.key, born)
     log.policy, log.replaces, log.blockedUntil = source.policy, true, source.blockedUntil
     log.keepUntil = max(now + source.policy.retention, source.blockedUntil, source.keepUntil or 0)
-    packRecords(log, times, units)
+    packRecords(log, times, units, 0, 0)
     local claimant, claimedUntil = from.claimOf(source)
     if claimant then
       Log.setClaim(log, claimant, claimedUntil)
@@ -1274,22 +1270,28 @@ local function loadSortedSet()
     end
     return lowest
   end
+  local function checked(found, ...)
+    return found or error("The key's sorted set has an entry that is no part of a log", 0), ...
+  end
   local function parseNode(stored, score)
     local number, extra, total, refunds, lastRefunded, member =
-      string.match(stored, '^(%x+):(%d+):(%d+):(%d+):(%x+):(.*)$')
-    if not number then
-      error("The key's sorted set has an entry that is no part of a log", 0)
-    end
+      checked(string.match(stored, '^(%x+):(%d+):(%d+):(%d+):(%x+):(.*)$'))
     return {
       stored = stored,
       at = score - LEDGER,
       number = tonumber(number, 16),
       extra = extra + 0,
       total = total + 0,
-      refunds = refunds + 0,
-      lastRefunded = tonumber(lastRefunded, 16),
+      refunds = refunds == '0' and 0 or refunds + 0,
+      lastRefunded = lastRefunded == '0' and 0 or tonumber(lastRefunded, 16),
       member = member,
     }
+  end
+  local function numberOf(stored)
+    return checked(tonumber(sub(stored, 1, 12), 16))
+  end
+  local function fieldsOf(stored, pattern)
+    return checked(string.match(stored, pattern, #'000000000001:' + 1))
   end
   local function encodeNode(node)
     local layout = '%012x:%d:%d:%d:%x:'
@@ -1298,6 +1300,7 @@ local function loadSortedSet()
     return node.stored
   end
   local function saveNodes(log, nodes)
+    log.oldest = false
     for node in pairs(nodes) do
       call('ZREM', log.key, node.stored)
       call('ZADD', log.key, text(LEDGER + node.at), encodeNode(node))
@@ -1350,23 +1353,18 @@ local function loadSortedSet()
       return log.nodes[number].refunds
     elseif not log.refunds[number] then
       local rank = text(number - log.newest.number - 1)
-      log.refunds[number] = string.match(
-        call('ZRANGE', log.key, rank, rank)[1],
-        '^%x+:%d+:%d+:(%d+):'
-      ) + 0
+      log.refunds[number] = fieldsOf(call('ZRANGE', log.key, rank, rank)[1], '^%d+:%d+:(%d+)') + 0
     end
     return log.refunds[number]
   end
   local function extraAfter(log, start)
-    local oldest = log.newest
-    if oldest.at <= start then
+    if log.newest.at <= start then
       return 0
-    elseif oldest.number > 1 then
-      local found =
-        call('ZRANGEBYSCORE', log.key, format('(%d', LEDGER + start), '+inf', 'LIMIT', '0', '1')[1]
-      oldest = found == oldest.stored and oldest or parseNode(found, LEDGER)
     end
-    local later, number, step = minus(log.newest.total, oldest.total), oldest.number + 1, 1
+    local first = log.oldestAt > start and log.oldest
+      or call('ZRANGEBYSCORE', log.key, format('(%d', LEDGER + start), '+inf', 'LIMIT', '0', '1')[1]
+    local extra, total = fieldsOf(first, '^(%d+):(%d+)')
+    local later, number, step = minus(log.newest.total, total + 0), numberOf(first) + 1, 1
     while number <= log.newest.lastRefunded do
       later = minus(later, refundsAt(log, number))
       while number % (step * 2) == 0 do
@@ -1374,7 +1372,7 @@ local function loadSortedSet()
       end
       number = number + step
     end
-    return oldest.extra + later
+    return extra + later
   end
   local function addRefund(log, node, amount, changed)
     while node do
@@ -1421,16 +1419,18 @@ local function loadSortedSet()
   local BELOW_MARKS, BELOW_RECEIPTS, BELOW_LEDGER = '(1e15', '(1.5e15', '(2e15'
   local Log = { storage = 'sorted-set' }
   function Log.open(key)
-    local marks = try('ZCOUNT', key, FROM_MARKS, '+inf')
-    if type(marks) ~= 'number' then
-      return not string.find(marks.err, 'WRONGTYPE', 1, true) and error(marks) or nil
+    local lowest = try('ZRANGEBYSCORE', key, FROM_MARKS, '+inf', 'WITHSCORES', 'LIMIT', '0', '1')
+    if lowest.err then
+      return not string.find(lowest.err, 'WRONGTYPE', 1, true) and error(lowest) or nil
     end
     local log = {
       format = Log,
       key = key,
       sums = {},
       blockedUntil = 0,
-      marks = marks,
+      marks = 0,
+      oldest = false,
+      oldestAt = 0,
       newest = NO_NODE,
       nodes = {},
       refunds = {},
@@ -1439,10 +1439,18 @@ local function loadSortedSet()
       changed = false,
       keepUntil = false,
     }
-    if marks > 0 then
+    if not lowest[1] then
+      return log
+    end
+    log.newest = readNodes(log, 0, 1)[1] or NO_NODE
+    local score = tonumber(lowest[2])
+    if score >= LEDGER then
+      log.oldest, log.oldestAt = lowest[1], score - LEDGER
+      log.marks = log.newest.number - numberOf(log.oldest) + 1
+    else
+      log.marks = call('ZCOUNT', key, FROM_MARKS, '+inf')
       local blockEnd = (call('ZSCORE', key, 'block') or BLOCK) - BLOCK
       log.blockedUntil = blockEnd > now and blockEnd or 0
-      log.newest = readNodes(log, 0, 1)[1] or NO_NODE
     end
     return log
   end
@@ -1645,12 +1653,14 @@ local function loadSortedSet()
   end
   local function readNewest(log, start, units)
     local found, boundary = newestAdmissions(log, min(countAfter(log, start), EXACT_ENTRIES)), start
-    local nodes = log.newest ~= NO_NODE and readNodes(log, 0, EXACT_ENTRIES) or {}
+    local nodes = log.newest ~= NO_NODE
+        and call('ZRANGE', log.key, text(-min(log.marks, EXACT_ENTRIES)), '-1', 'WITHSCORES')
+      or {}
     if #found == 2 * EXACT_ENTRIES then
       boundary = math.ceil(found[2])
     end
-    if #nodes == EXACT_ENTRIES then
-      boundary = max(boundary, nodes[1].at)
+    if #nodes == 2 * EXACT_ENTRIES then
+      boundary = max(boundary, nodes[2] - LEDGER)
     end
     local function add(at, amount)
       if at > boundary and amount > 0 then
@@ -1660,8 +1670,9 @@ local function loadSortedSet()
     for index = 2, #found, 2 do
       add(math.ceil(found[index]), 1)
     end
-    for _, node in ipairs(nodes) do
-      add(node.at, node.extra)
+    for index = 2, #nodes, 2 do
+      local at = nodes[index] - LEDGER
+      add(at, at > boundary and fieldsOf(nodes[index - 1], '^(%d+):') + 0 or 0)
     end
     return boundary
   end
@@ -1669,14 +1680,12 @@ local function loadSortedSet()
     local units = {}
     local upper = readNewest(log, start, units)
     local counted = upper > start and Log.usedAfter(log, upper)
-    local later = counted and countAfter(log, upper)
+    local later, all = counted and countAfter(log, upper), counted and countAfter(log, start)
     while upper > start do
       local rank = text(-1 - later - log.marks)
       local at = math.ceil(call('ZRANGE', log.key, rank, rank, 'WITHSCORES')[2] or start)
       at = at > start and min(at, upper) or upper
-      upper = call('ZCOUNT', log.key, format('(%d', start), text(at)) > 0
-          and max(start, cellOf(at) - 1)
-        or start
+      upper = later < all and max(start, cellOf(at) - 1) or start
       later = countAfter(log, upper)
       local used = later + (log.newest ~= NO_NODE and extraAfter(log, upper) or 0)
       units[at], counted = used > counted and used - counted or nil, used
@@ -1811,7 +1820,7 @@ local function verdictOf(part, calls, allowed, charged)
       roomAt = log.format.lastToLeave(log, now - length, used, limit - cost) + length
     end
     opensAt, used = opensAt and max(opensAt, roomAt), max(0, used - charged)
-    verdict[3 + 2 * window] = used < 1e15 and used or format('%.0f', used)
+    verdict[3 + 2 * window] = used < LEAST_TEXT and used or format('%.0f', used)
     verdict[4 + 2 * window] = roomAt
   end
   return verdict, opensAt

@@ -7,8 +7,8 @@ local format, sub, type = string.format, string.sub, type
 local time = call('TIME')
 local nowMicros = time[1] * 1e6 + time[2]
 local now = (nowMicros - nowMicros % 1000) / 1000
-local deadline, windowCount = ARGV[1] + 0, ARGV[4] + 0
-local reply, firstStep = { now }, 5 + 2 * windowCount
+local deadline, windowCount = ARGV[1] + 0, ARGV[4] == '1' and 1 or ARGV[4] + 0
+local reply, firstStep = { now, nil }, 5 + 2 * windowCount
 if ARGV[firstStep] == 'precise' then
   reply[1], firstStep = nowMicros, firstStep + 1
 end
@@ -19,11 +19,12 @@ end
 if deadline > 0 and now >= deadline then
   return reply
 end
+local LEAST_TEXT = 1e15
 local MOST_REMOVALS = 1000
 local removalsLeft, stepLengths = MOST_REMOVALS, nil
 local finished = true
 do
-  local retention, ownLimit, nextStep = ARGV[2] + 0, ARGV[6] + 0, firstStep
+  local retention, nextStep = ARGV[2] + 0, firstStep
   local period = retention < 2000 and (retention + -retention % 8) / 2 or 1000 -- a multiple of 4
   local phase = 4
     * (
@@ -37,17 +38,19 @@ do
   local stamp = periodEnd + retention + -retention % 4
   local nowText, hasExpireTime = format('%d', now), redis.REDIS_VERSION_NUM -- both came in 7.0
   local countsBySize = not onCluster and phase > 0 and ARGV[5] == ARGV[2]
-  local isTake, cost, limit, calls, member, windowStart, keysLeftOver
+  local isTake, cost, limit, calls, member, ownLimit, limitsAt, limitsStep
+  local windowStart, otherStarts, keysLeftOver
   for index = 1, #KEYS do
     local name = ARGV[nextStep]
     if name then
-      isTake = windowCount == 1
       if #name > 8 then
-        cost, limit, calls, member, nextStep = 1, ownLimit, 1, name, nextStep + 1
-      elseif name == 'take' or name == 'share' then
-        isTake = isTake and name == 'take'
-        cost, limit = ARGV[nextStep + 1] + 0, ARGV[nextStep + 2] + 0
-        calls, member, nextStep = ARGV[nextStep + 3] + 0, ARGV[nextStep + 4], nextStep + 4 + windowCount
+        isTake, cost, calls, member, nextStep = true, 1, 1, name, nextStep + 1
+        ownLimit = ownLimit or ARGV[6] + 0
+        limit, limitsAt, limitsStep = ownLimit, 4, 2
+      elseif name == 'take' then
+        isTake, cost, limitsAt, limitsStep = true, ARGV[nextStep + 1] + 0, nextStep + 1, 1
+        limit, nextStep = ARGV[nextStep + 2] + 0, nextStep + 4 + windowCount
+        calls, member = ARGV[nextStep - 2] + 0, ARGV[nextStep - 1]
       else
         stepLengths = stepLengths
           or {
@@ -93,7 +96,18 @@ do
           removalsLeft = isPutOff and removalsLeft or removalsLeft - stale
         end
       end
-      if type(used) == 'number' and used + calls <= limit then
+      answer = type(used) == 'number' and used + calls <= limit and used
+      if windowCount > 1 and answer then
+        local verdict = { calls, 1, now, 0, used, now, 0, now }
+        answer, otherStarts = { verdict }, otherStarts or {}
+        for window = 2, windowCount do
+          otherStarts[window] = otherStarts[window] or format('(%d', now - ARGV[3 + 2 * window])
+          used = expiry == -2 and 0 or call('ZCOUNT', key, otherStarts[window], '+inf')
+          verdict[3 + 2 * window], verdict[4 + 2 * window] = used, now
+          answer = used + calls <= ARGV[limitsAt + limitsStep * window] + 0 and answer
+        end
+      end
+      if answer then
         local added
         if calls == 1 then
           added = try('ZADD', key, 'NX', nowText, member)
@@ -106,7 +120,7 @@ do
           end
           added = try('ZADD', key, 'NX', unpack(entries))
         end
-        answer = added == calls and used
+        answer = added == calls and answer
         if renews and type(added) == 'number' then
           if ageing > 0 and not isPutOff then
             call('ZREMRANGEBYSCORE', key, '0', format('%d', now - retention))
@@ -159,8 +173,10 @@ local function loadCompact()
   local EXACT_RECORDS, RECORDS_BETWEEN_MERGES, MOST_EXPIRED_RECORDS = 100, 64, 32
   local LONGEST_GROWN = 1700
   local EXPIRY_SLACK = 32
+  local MOST_READ_AT_FIRST = 400
+  local SHORT_RECORDS_SIZE, KEYS_READ_AHEAD = 160, 21
   local noteLife = 3
-  while deadline > 0 and 2 ^ noteLife * 1000 < deadline - now + 5000 do
+  while deadline > now + 3000 and 2 ^ noteLife * 1000 < deadline - now + 5000 do
     noteLife = noteLife + 1
   end
   local EXTRAS, EXTRAS_SIZE, HAS_EXTRAS = '>I6I6I6I2', 20, 128
@@ -179,19 +195,17 @@ local function loadCompact()
   local shapes = {}
   local function shapeOf(widths)
     if not shapes[widths] then
-      local kind = SIGNATURE + widths * 2 ^ 32
       local record, recordSize, timesBelow, totalsBelow
-      record = nil
-      if kind % 2 ^ 32 == SIGNATURE and kind >= 49 * 2 ^ 32 and kind < 104 * 2 ^ 32 then
-        local unitWidth = (kind - SIGNATURE) / 2 ^ 32 % 16
-        local timeWidth = ((kind - SIGNATURE) / 2 ^ 32 - unitWidth) / 16
-        if unitWidth >= 1 and unitWidth <= 7 then
-          record = '>'
-            .. sub('I1I2I3I4I5I6', 2 * timeWidth - 1, 2 * timeWidth)
-            .. sub('I1I2I3I4I5I6I7', 2 * unitWidth - 1, 2 * unitWidth)
-          recordSize, timesBelow = timeWidth + unitWidth, 256 ^ timeWidth
-          totalsBelow = unitWidth == 7 and 2 ^ 53 or 256 ^ unitWidth
-        end
+      local timeWidth, unitWidth = (widths - widths % 16) / 16, widths % 16
+      local isShaped = widths % 1 == 0
+        and timeWidth >= 3
+        and timeWidth <= 6
+        and unitWidth >= 1
+        and unitWidth <= 7
+      if isShaped then
+        record = string.char(62, 73, 48 + timeWidth, 73, 48 + unitWidth) -- such as '>I3I1'
+        recordSize, timesBelow = timeWidth + unitWidth, 256 ^ timeWidth
+        totalsBelow = unitWidth == 7 and 2 ^ 53 or 256 ^ unitWidth
       end
       shapes[widths] = record
         and { record = record, size = recordSize, timesBelow = timesBelow, totalsBelow = totalsBelow }
@@ -202,11 +216,13 @@ local function loadCompact()
     local at, total = read(log.shape.record, log.records, (nth - 1) * log.shape.size + 1)
     return log.origin + at, total
   end
-  local function firstRecord(log, low, holds)
-    local high, step = log.count + 1, 1
+  local function firstRecord(log, low, moment, least)
+    local high, step, record, size = log.count + 1, 1, log.shape.record, log.shape.size
     while low < high do
-      local nth = min(low + step - 1, math.floor((low + high) / 2))
-      if holds(recordAt(log, nth)) then
+      local nth = (low + high - (low + high) % 2) / 2
+      nth = low + step - 1 < nth and low + step - 1 or nth
+      local at, total = read(record, log.records, (nth - 1) * size + 1)
+      if log.origin + at > moment and total >= least then
         high = nth
       else
         low, step = nth + 1, step * 4
@@ -215,25 +231,13 @@ local function loadCompact()
     return low
   end
   local function recordsThrough(log, moment)
-    local low, high, step, total, nextAt = 1, log.count + 1, 1, 0, nil
-    local record, size, records = log.shape.record, log.shape.size, log.records
-    moment = moment - log.origin
-    while low < high do
-      local nth = (low + high - (low + high) % 2) / 2
-      nth = low + step - 1 < nth and low + step - 1 or nth
-      local at, through = read(record, records, (nth - 1) * size + 1)
-      if at > moment then
-        high, nextAt = nth, at
-      else
-        low, step, total = nth + 1, step * 4, through
-      end
-    end
-    return low - 1, total, nextAt
+    local count = firstRecord(log, 1, moment, 0) - 1
+    return count, count > 0 and select(2, recordAt(log, count)) or 0
   end
   local function unpackRecords(log, start)
-    local expired, before = recordsThrough(log, start)
-    local times, units, count = {}, {}, 0
-    for from = expired, log.count - 1, RECORDS_PER_CHUNK do
+    local skipped, skippedTotal = recordsThrough(log, start)
+    local times, units, count, before = {}, {}, 0, skippedTotal
+    for from = skipped, log.count - 1, RECORDS_PER_CHUNK do
       local layout = string.rep(log.shape.record, min(RECORDS_PER_CHUNK, log.count - from))
       local numbers = { read(layout, log.records, from * log.shape.size + 1) }
       for index = 2, #numbers, 2 do
@@ -242,27 +246,30 @@ local function loadCompact()
         before = numbers[index]
       end
     end
-    return times, units
+    return times, units, skipped, skippedTotal
   end
-  local function packRecords(log, times, units)
-    local numbers, total, count = {}, 0, 0
+  local function packRecords(log, times, units, kept, keptTotal)
+    local numbers, total, count = {}, keptTotal, 0
     for index = 1, #times do
       if units[index] > 0 then
         total, count = total + units[index], count + 1
         numbers[2 * count - 1], numbers[2 * count] = times[index] - log.origin, total
       end
     end
-    log.newest = count > 0 and log.origin + numbers[2 * count - 1] or log.origin
-    local timeWidth = max(3, widthOf(max(now, log.newest) - log.origin))
-    log.widths = 16 * timeWidth + widthOf(total * max(4, 200 / max(count, 1)))
-    log.shape = shapeOf(log.widths)
-    local chunks = {}
+    if kept == 0 then
+      local timeWidth = max(3, widthOf(max(now - log.origin, numbers[2 * count - 1] or 0)))
+      log.widths = 16 * timeWidth + widthOf(total * max(4, 200 / max(count, 1)))
+      log.shape = shapeOf(log.widths)
+    end
+    local chunks = { sub(log.records, 1, kept * log.shape.size) }
     for from = 0, count - 1, RECORDS_PER_CHUNK do
       local length = min(RECORDS_PER_CHUNK, count - from)
       local layout = string.rep(log.shape.record, length)
       chunks[#chunks + 1] = pack(layout, unpack(numbers, 2 * from + 1, 2 * (from + length)))
     end
-    log.records, log.count, log.total, log.untouched = table.concat(chunks), count, total, 0
+    log.records, log.count, log.total = table.concat(chunks), kept + count, total
+    log.newest = log.count > 0 and recordAt(log, log.count) or log.origin
+    log.untouched = min(log.untouched, #chunks[1])
   end
   local function cellsOf(policy)
     local lengths, grains = { policy.retention, unpack(policy.windows) }, { [0] = 1 }
@@ -282,17 +289,14 @@ local function loadCompact()
   local function mergeRecords(log)
     local cellOf, size = cellsOf(log.policy), log.shape.size
     local nth, kept = log.count - EXACT_RECORDS, { sub(log.records, -EXACT_RECORDS * size) }
-    local firstLive, cell = recordAt(log, 1) <= now - log.policy.retention and 2 or 1, nil
-    local function isInCell(at)
-      return at >= cell
-    end
+    local firstLive = recordAt(log, 1) <= now - log.policy.retention and 2 or 1
     local isFinal = #log.policy.windows == 1 and log.policy.longest == log.policy.retention
     local final = isFinal and nth - RECORDS_BETWEEN_MERGES - 2 or 0
     while nth > max(final, 0) do
       kept[#kept + 1] = sub(log.records, (nth - 1) * size + 1, nth * size)
-      cell = cellOf(recordAt(log, nth))
+      local cell = cellOf(recordAt(log, nth))
       if nth > 1 and recordAt(log, nth - 1) >= cell then
-        nth = firstRecord(log, firstLive, isInCell)
+        nth = firstRecord(log, firstLive, cell - 1, 0)
       end
       nth = nth - 1
     end
@@ -308,14 +312,16 @@ local function loadCompact()
     if at - log.origin >= shape.timesBelow or log.total + units >= shape.totalsBelow then
       local times, amounts = unpackRecords(log, now - log.policy.retention)
       times[#times + 1], amounts[#amounts + 1] = at, units
-      return packRecords(log, times, amounts)
+      return packRecords(log, times, amounts, 0, 0)
     end
     log.records = log.records .. pack(shape.record, at - log.origin, log.total + units)
     log.count, log.total, log.newest = log.count + 1, log.total + units, at
     log.unmerged = min(log.unmerged + 1, RECORDS_BETWEEN_MERGES)
   end
   local function adjustRecords(log, at, change)
-    local times, units = unpackRecords(log, now - log.policy.retention)
+    local fits = log.total + change < log.shape.totalsBelow and at - log.origin < log.shape.timesBelow
+    local times, units, kept, keptTotal =
+      unpackRecords(log, fits and at - 1 or now - log.policy.retention)
     local nth = #times + 1
     while nth > 1 and times[nth - 1] >= at do
       nth = nth - 1
@@ -328,7 +334,7 @@ local function loadCompact()
       local part = max(change, -units[nth])
       units[nth], change, nth = units[nth] + part, change - part, nth + 1
     end
-    packRecords(log, times, units)
+    packRecords(log, times, units, fits and kept or 0, fits and keptTotal or 0)
   end
   local function dropExpiredRecords(log, expired, total)
     if expired > 1 then
@@ -423,13 +429,13 @@ local function loadCompact()
     local packed = log.otherNotes
     for writer, note in pairs(log.notes) do
       if note.last >= 0 then
-        local ranges = {}
-        for index, counter in ipairs(note.refused) do
-          ranges[index] = pack('>I3', counter)
+        local refused = note.refused
+        packed = packed
+          .. pack(NOTE, writer, note.first, note.last, note.at % 2 ^ 32, note.life, #refused / 2)
+        for index = 1, #refused do
+          refused[index] = pack('>I3', refused[index])
         end
-        local head =
-          pack(NOTE, writer, note.first, note.last, note.at % 2 ^ 32, note.life, #ranges / 2)
-        packed = packed .. head .. table.concat(ranges)
+        packed = refused[1] and packed .. table.concat(refused) or packed
       end
     end
     return packed
@@ -489,8 +495,11 @@ local function loadCompact()
     end
   end
   local function packReceipts(log)
-    local pieces, from = {}, firstReceiptAfter(log, now - log.policy.retention)
-    local edits = log.edits or {}
+    local from, edits = firstReceiptAfter(log, now - log.policy.retention), log.edits
+    if not edits then
+      return sub(log.receipts, from)
+    end
+    local pieces = {}
     table.sort(edits, function(a, b)
       return a.position < b.position
     end)
@@ -583,14 +592,7 @@ local function loadCompact()
   end
   function Log.lastToLeave(log, _, _, room)
     flush(log)
-    return (
-      recordAt(
-        log,
-        firstRecord(log, 1, function(_, total)
-          return log.total - total <= room
-        end)
-      )
-    )
+    return (recordAt(log, firstRecord(log, 1, 0, log.total - room)))
   end
   local function mergeIfDue(log)
     if log.unmerged >= RECORDS_BETWEEN_MERGES then
@@ -659,12 +661,13 @@ local function loadCompact()
   end
   local function tidy(log)
     local start = now - log.policy.retention
-    local expired, total, oldest = recordsThrough(log, start)
+    local expired, total = recordsThrough(log, start)
     if expired > MOST_EXPIRED_RECORDS or log.storedSize > LONGEST_GROWN then
       dropExpiredRecords(log, expired, total)
-      expired, total, oldest = recordsThrough(log, start)
+      expired = min(expired, 1)
     end
-    return pack(log.shape.record, oldest or 0, total), expired
+    local oldest = expired < log.count and recordAt(log, expired + 1) - log.origin or 0
+    return pack(log.shape.record, oldest, total), expired
   end
   function Log.save(log)
     flush(log)
@@ -760,7 +763,7 @@ local function loadCompact()
     local log = Log.create(source.key, born)
     log.policy, log.replaces, log.blockedUntil = source.policy, true, source.blockedUntil
     log.keepUntil = max(now + source.policy.retention, source.blockedUntil, source.keepUntil or 0)
-    packRecords(log, times, units)
+    packRecords(log, times, units, 0, 0)
     local claimant, claimedUntil = from.claimOf(source)
     if claimant then
       Log.setClaim(log, claimant, claimedUntil)
@@ -832,22 +835,28 @@ local function loadSortedSet()
     end
     return lowest
   end
+  local function checked(found, ...)
+    return found or error("The key's sorted set has an entry that is no part of a log", 0), ...
+  end
   local function parseNode(stored, score)
     local number, extra, total, refunds, lastRefunded, member =
-      string.match(stored, '^(%x+):(%d+):(%d+):(%d+):(%x+):(.*)$')
-    if not number then
-      error("The key's sorted set has an entry that is no part of a log", 0)
-    end
+      checked(string.match(stored, '^(%x+):(%d+):(%d+):(%d+):(%x+):(.*)$'))
     return {
       stored = stored,
       at = score - LEDGER,
       number = tonumber(number, 16),
       extra = extra + 0,
       total = total + 0,
-      refunds = refunds + 0,
-      lastRefunded = tonumber(lastRefunded, 16),
+      refunds = refunds == '0' and 0 or refunds + 0,
+      lastRefunded = lastRefunded == '0' and 0 or tonumber(lastRefunded, 16),
       member = member,
     }
+  end
+  local function numberOf(stored)
+    return checked(tonumber(sub(stored, 1, 12), 16))
+  end
+  local function fieldsOf(stored, pattern)
+    return checked(string.match(stored, pattern, #'000000000001:' + 1))
   end
   local function encodeNode(node)
     local layout = '%012x:%d:%d:%d:%x:'
@@ -856,6 +865,7 @@ local function loadSortedSet()
     return node.stored
   end
   local function saveNodes(log, nodes)
+    log.oldest = false
     for node in pairs(nodes) do
       call('ZREM', log.key, node.stored)
       call('ZADD', log.key, text(LEDGER + node.at), encodeNode(node))
@@ -908,23 +918,18 @@ local function loadSortedSet()
       return log.nodes[number].refunds
     elseif not log.refunds[number] then
       local rank = text(number - log.newest.number - 1)
-      log.refunds[number] = string.match(
-        call('ZRANGE', log.key, rank, rank)[1],
-        '^%x+:%d+:%d+:(%d+):'
-      ) + 0
+      log.refunds[number] = fieldsOf(call('ZRANGE', log.key, rank, rank)[1], '^%d+:%d+:(%d+)') + 0
     end
     return log.refunds[number]
   end
   local function extraAfter(log, start)
-    local oldest = log.newest
-    if oldest.at <= start then
+    if log.newest.at <= start then
       return 0
-    elseif oldest.number > 1 then
-      local found =
-        call('ZRANGEBYSCORE', log.key, format('(%d', LEDGER + start), '+inf', 'LIMIT', '0', '1')[1]
-      oldest = found == oldest.stored and oldest or parseNode(found, LEDGER)
     end
-    local later, number, step = minus(log.newest.total, oldest.total), oldest.number + 1, 1
+    local first = log.oldestAt > start and log.oldest
+      or call('ZRANGEBYSCORE', log.key, format('(%d', LEDGER + start), '+inf', 'LIMIT', '0', '1')[1]
+    local extra, total = fieldsOf(first, '^(%d+):(%d+)')
+    local later, number, step = minus(log.newest.total, total + 0), numberOf(first) + 1, 1
     while number <= log.newest.lastRefunded do
       later = minus(later, refundsAt(log, number))
       while number % (step * 2) == 0 do
@@ -932,7 +937,7 @@ local function loadSortedSet()
       end
       number = number + step
     end
-    return oldest.extra + later
+    return extra + later
   end
   local function addRefund(log, node, amount, changed)
     while node do
@@ -979,16 +984,18 @@ local function loadSortedSet()
   local BELOW_MARKS, BELOW_RECEIPTS, BELOW_LEDGER = '(1e15', '(1.5e15', '(2e15'
   local Log = { storage = 'sorted-set' }
   function Log.open(key)
-    local marks = try('ZCOUNT', key, FROM_MARKS, '+inf')
-    if type(marks) ~= 'number' then
-      return not string.find(marks.err, 'WRONGTYPE', 1, true) and error(marks) or nil
+    local lowest = try('ZRANGEBYSCORE', key, FROM_MARKS, '+inf', 'WITHSCORES', 'LIMIT', '0', '1')
+    if lowest.err then
+      return not string.find(lowest.err, 'WRONGTYPE', 1, true) and error(lowest) or nil
     end
     local log = {
       format = Log,
       key = key,
       sums = {},
       blockedUntil = 0,
-      marks = marks,
+      marks = 0,
+      oldest = false,
+      oldestAt = 0,
       newest = NO_NODE,
       nodes = {},
       refunds = {},
@@ -997,10 +1004,18 @@ local function loadSortedSet()
       changed = false,
       keepUntil = false,
     }
-    if marks > 0 then
+    if not lowest[1] then
+      return log
+    end
+    log.newest = readNodes(log, 0, 1)[1] or NO_NODE
+    local score = tonumber(lowest[2])
+    if score >= LEDGER then
+      log.oldest, log.oldestAt = lowest[1], score - LEDGER
+      log.marks = log.newest.number - numberOf(log.oldest) + 1
+    else
+      log.marks = call('ZCOUNT', key, FROM_MARKS, '+inf')
       local blockEnd = (call('ZSCORE', key, 'block') or BLOCK) - BLOCK
       log.blockedUntil = blockEnd > now and blockEnd or 0
-      log.newest = readNodes(log, 0, 1)[1] or NO_NODE
     end
     return log
   end
@@ -1203,12 +1218,14 @@ local function loadSortedSet()
   end
   local function readNewest(log, start, units)
     local found, boundary = newestAdmissions(log, min(countAfter(log, start), EXACT_ENTRIES)), start
-    local nodes = log.newest ~= NO_NODE and readNodes(log, 0, EXACT_ENTRIES) or {}
+    local nodes = log.newest ~= NO_NODE
+        and call('ZRANGE', log.key, text(-min(log.marks, EXACT_ENTRIES)), '-1', 'WITHSCORES')
+      or {}
     if #found == 2 * EXACT_ENTRIES then
       boundary = math.ceil(found[2])
     end
-    if #nodes == EXACT_ENTRIES then
-      boundary = max(boundary, nodes[1].at)
+    if #nodes == 2 * EXACT_ENTRIES then
+      boundary = max(boundary, nodes[2] - LEDGER)
     end
     local function add(at, amount)
       if at > boundary and amount > 0 then
@@ -1218,8 +1235,9 @@ local function loadSortedSet()
     for index = 2, #found, 2 do
       add(math.ceil(found[index]), 1)
     end
-    for _, node in ipairs(nodes) do
-      add(node.at, node.extra)
+    for index = 2, #nodes, 2 do
+      local at = nodes[index] - LEDGER
+      add(at, at > boundary and fieldsOf(nodes[index - 1], '^(%d+):') + 0 or 0)
     end
     return boundary
   end
@@ -1227,14 +1245,12 @@ local function loadSortedSet()
     local units = {}
     local upper = readNewest(log, start, units)
     local counted = upper > start and Log.usedAfter(log, upper)
-    local later = counted and countAfter(log, upper)
+    local later, all = counted and countAfter(log, upper), counted and countAfter(log, start)
     while upper > start do
       local rank = text(-1 - later - log.marks)
       local at = math.ceil(call('ZRANGE', log.key, rank, rank, 'WITHSCORES')[2] or start)
       at = at > start and min(at, upper) or upper
-      upper = call('ZCOUNT', log.key, format('(%d', start), text(at)) > 0
-          and max(start, cellOf(at) - 1)
-        or start
+      upper = later < all and max(start, cellOf(at) - 1) or start
       later = countAfter(log, upper)
       local used = later + (log.newest ~= NO_NODE and extraAfter(log, upper) or 0)
       units[at], counted = used > counted and used - counted or nil, used
@@ -1369,7 +1385,7 @@ local function verdictOf(part, calls, allowed, charged)
       roomAt = log.format.lastToLeave(log, now - length, used, limit - cost) + length
     end
     opensAt, used = opensAt and max(opensAt, roomAt), max(0, used - charged)
-    verdict[3 + 2 * window] = used < 1e15 and used or format('%.0f', used)
+    verdict[3 + 2 * window] = used < LEAST_TEXT and used or format('%.0f', used)
     verdict[4 + 2 * window] = roomAt
   end
   return verdict, opensAt

@@ -11,9 +11,9 @@ local format, sub, type = string.format, string.sub, type
 local time = call('TIME')
 local nowMicros = time[1] * 1e6 + time[2]
 local now = (nowMicros - nowMicros % 1000) / 1000
-local deadline, windowCount = ARGV[1] + 0, ARGV[4] + 0
+local deadline, windowCount = ARGV[1] + 0, ARGV[4] == '1' and 1 or ARGV[4] + 0
 
-local reply, firstStep = { now }, 5 + 2 * windowCount
+local reply, firstStep = { now, nil }, 5 + 2 * windowCount
 if ARGV[firstStep] == 'precise' then
   reply[1], firstStep = nowMicros, firstStep + 1
 end
@@ -24,6 +24,9 @@ end
 if deadline > 0 and now >= deadline then
   return reply
 end
+
+-- Some clients round integer replies near 2^53, so units from this many on are sent as text.
+local LEAST_TEXT = 1e15
 
 -- How many entries of sorted sets this call may still remove.
 local MOST_REMOVALS = 1000

@@ -53,8 +53,7 @@ local function verdictOf(part, calls, allowed, charged)
       roomAt = log.format.lastToLeave(log, now - length, used, limit - cost) + length
     end
     opensAt, used = opensAt and max(opensAt, roomAt), max(0, used - charged)
-    -- Some clients round integer replies near 2^53.
-    verdict[3 + 2 * window] = used < 1e15 and used or format('%.0f', used)
+    verdict[3 + 2 * window] = used < LEAST_TEXT and used or format('%.0f', used)
     verdict[4 + 2 * window] = roomAt
   end
   return verdict, opensAt

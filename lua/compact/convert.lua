@@ -45,7 +45,7 @@ function Log.convert(source)
   local log = Log.create(source.key, born)
   log.policy, log.replaces, log.blockedUntil = source.policy, true, source.blockedUntil
   log.keepUntil = max(now + source.policy.retention, source.blockedUntil, source.keepUntil or 0)
-  packRecords(log, times, units)
+  packRecords(log, times, units, 0, 0)
   local claimant, claimedUntil = from.claimOf(source)
   if claimant then
     Log.setClaim(log, claimant, claimedUntil)

@@ -25,7 +25,7 @@ if finished then
     if not finished then
       break
     end
-    length, limit = ARGV[policy + 5] + 0, ARGV[policy + 6] + 0
+    retention, room = ARGV[policy + 5] + 0, math.min(ARGV[policy + 6], LEAST_TEXT)
     -- First each key's units, then what it had in use before its next call.
     local unitsOf = {}
     for index = part, #KEYS, parts do
@@ -33,13 +33,13 @@ if finished then
       unitsOf[KEYS[index]], answers[index + 1] = before + cost, before
     end
     for each, amount in pairs(unitsOf) do
-      key, units = each, amount
+      key, units, piece = each, amount, try('GETRANGE', each, readFrom, '-1')
       -- #include compact/append.lua
       for earlier = 1, part - 1 do
         used = not earlierParts[earlier][key] and used
       end
       -- An empty string reads as no key.
-      finished = used and not (isNew and call('GET', key))
+      finished = used and not (piece == '' and call('GET', key))
       if not finished then
         break
       end

@@ -102,14 +102,7 @@ end
 
 function Log.lastToLeave(log, _, _, room)
   flush(log)
-  return (
-    recordAt(
-      log,
-      firstRecord(log, 1, function(_, total)
-        return log.total - total <= room
-      end)
-    )
-  )
+  return (recordAt(log, firstRecord(log, 1, 0, log.total - room)))
 end
 
 -- Merging makes units leave later. So it comes before an admission, and never after a denial,
@@ -193,12 +186,13 @@ end
 -- Returns the cursor, which spares the first pass a search, and the number of expired records.
 local function tidy(log)
   local start = now - log.policy.retention
-  local expired, total, oldest = recordsThrough(log, start)
+  local expired, total = recordsThrough(log, start)
   if expired > MOST_EXPIRED_RECORDS or log.storedSize > LONGEST_GROWN then
     dropExpiredRecords(log, expired, total)
-    expired, total, oldest = recordsThrough(log, start)
+    expired = min(expired, 1)
   end
-  return pack(log.shape.record, oldest or 0, total), expired
+  local oldest = expired < log.count and recordAt(log, expired + 1) - log.origin or 0
+  return pack(log.shape.record, oldest, total), expired
 end
 
 function Log.save(log)

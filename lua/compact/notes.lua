@@ -100,13 +100,13 @@ local function packNotes(log)
   local packed = log.otherNotes
   for writer, note in pairs(log.notes) do
     if note.last >= 0 then
-      local ranges = {}
-      for index, counter in ipairs(note.refused) do
-        ranges[index] = pack('>I3', counter)
+      local refused = note.refused
+      packed = packed
+        .. pack(NOTE, writer, note.first, note.last, note.at % 2 ^ 32, note.life, #refused / 2)
+      for index = 1, #refused do
+        refused[index] = pack('>I3', refused[index])
       end
-      local head =
-        pack(NOTE, writer, note.first, note.last, note.at % 2 ^ 32, note.life, #ranges / 2)
-      packed = packed .. head .. table.concat(ranges)
+      packed = refused[1] and packed .. table.concat(refused) or packed
     end
   end
   return packed

@@ -68,8 +68,11 @@ function Log.find(log, member)
 end
 
 local function packReceipts(log)
-  local pieces, from = {}, firstReceiptAfter(log, now - log.policy.retention)
-  local edits = log.edits or {}
+  local from, edits = firstReceiptAfter(log, now - log.policy.retention), log.edits
+  if not edits then
+    return sub(log.receipts, from)
+  end
+  local pieces = {}
   table.sort(edits, function(a, b)
     return a.position < b.position
   end)

@@ -14,12 +14,14 @@ end
 -- more.
 local function readNewest(log, start, units)
   local found, boundary = newestAdmissions(log, min(countAfter(log, start), EXACT_ENTRIES)), start
-  local nodes = log.newest ~= NO_NODE and readNodes(log, 0, EXACT_ENTRIES) or {}
+  local nodes = log.newest ~= NO_NODE
+      and call('ZRANGE', log.key, text(-min(log.marks, EXACT_ENTRIES)), '-1', 'WITHSCORES')
+    or {}
   if #found == 2 * EXACT_ENTRIES then
     boundary = math.ceil(found[2])
   end
-  if #nodes == EXACT_ENTRIES then
-    boundary = max(boundary, nodes[1].at)
+  if #nodes == 2 * EXACT_ENTRIES then
+    boundary = max(boundary, nodes[2] - LEDGER)
   end
   local function add(at, amount)
     if at > boundary and amount > 0 then
@@ -29,8 +31,9 @@ local function readNewest(log, start, units)
   for index = 2, #found, 2 do
     add(math.ceil(found[index]), 1)
   end
-  for _, node in ipairs(nodes) do
-    add(node.at, node.extra)
+  for index = 2, #nodes, 2 do
+    local at = nodes[index] - LEDGER
+    add(at, at > boundary and fieldsOf(nodes[index - 1], '^(%d+):') + 0 or 0)
   end
   return boundary
 end
@@ -41,14 +44,12 @@ function Log.unitsByTime(log, start, cellOf)
   local units = {}
   local upper = readNewest(log, start, units)
   local counted = upper > start and Log.usedAfter(log, upper)
-  local later = counted and countAfter(log, upper)
+  local later, all = counted and countAfter(log, upper), counted and countAfter(log, start)
   while upper > start do
     local rank = text(-1 - later - log.marks)
     local at = math.ceil(call('ZRANGE', log.key, rank, rank, 'WITHSCORES')[2] or start)
     at = at > start and min(at, upper) or upper
-    upper = call('ZCOUNT', log.key, format('(%d', start), text(at)) > 0
-        and max(start, cellOf(at) - 1)
-      or start
+    upper = later < all and max(start, cellOf(at) - 1) or start
     later = countAfter(log, upper)
     local used = later + (log.newest ~= NO_NODE and extraAfter(log, upper) or 0)
     units[at], counted = used > counted and used - counted or nil, used

@@ -1,13 +1,14 @@
--- The common case: one window, a key with no marks, and calls of cost 1 that all fit.
+-- The common case: a key with no marks, and calls of cost 1 that all fit.
 
 local finished = true
 do
-  local retention, ownLimit, nextStep = ARGV[2] + 0, ARGV[6] + 0, firstStep
+  local retention, nextStep = ARGV[2] + 0, firstStep
   -- #include sorted_set/stamp.lua
   local nowText, hasExpireTime = format('%d', now), redis.REDIS_VERSION_NUM -- both came in 7.0
   -- Moving a key to another node shifts its expiry, which may then look like a stamp.
   local countsBySize = not onCluster and phase > 0 and ARGV[5] == ARGV[2]
-  local isTake, cost, limit, calls, member, windowStart, keysLeftOver
+  local isTake, cost, limit, calls, member, ownLimit, limitsAt, limitsStep
+  local windowStart, otherStarts, keysLeftOver
 
   for index = 1, #KEYS do
     -- #include common/next_step.lua
@@ -36,7 +37,12 @@ do
         end
       end
 
-      if type(used) == 'number' and used + calls <= limit then
+      answer = type(used) == 'number' and used + calls <= limit and used
+      if windowCount > 1 and answer then
+        -- #include sorted_set/other_windows.lua
+      end
+
+      if answer then
         local added
         if calls == 1 then
           added = try('ZADD', key, 'NX', nowText, member)
@@ -50,7 +56,7 @@ do
           added = try('ZADD', key, 'NX', unpack(entries))
         end
         -- Fewer means that the step was sent before. The second pass sorts that out.
-        answer = added == calls and used
+        answer = added == calls and answer
 
         if renews and type(added) == 'number' then
           if ageing > 0 and not isPutOff then

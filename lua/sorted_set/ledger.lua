@@ -27,22 +27,32 @@ local function lowbit(number)
   return lowest
 end
 
+local function checked(found, ...)
+  return found or error("The key's sorted set has an entry that is no part of a log", 0), ...
+end
+
 local function parseNode(stored, score)
   local number, extra, total, refunds, lastRefunded, member =
-    string.match(stored, '^(%x+):(%d+):(%d+):(%d+):(%x+):(.*)$')
-  if not number then
-    error("The key's sorted set has an entry that is no part of a log", 0)
-  end
+    checked(string.match(stored, '^(%x+):(%d+):(%d+):(%d+):(%x+):(.*)$'))
   return {
     stored = stored,
     at = score - LEDGER,
     number = tonumber(number, 16),
     extra = extra + 0,
     total = total + 0,
-    refunds = refunds + 0,
-    lastRefunded = tonumber(lastRefunded, 16),
+    refunds = refunds == '0' and 0 or refunds + 0,
+    lastRefunded = lastRefunded == '0' and 0 or tonumber(lastRefunded, 16),
     member = member,
   }
+end
+
+local function numberOf(stored)
+  return checked(tonumber(sub(stored, 1, 12), 16))
+end
+
+-- A sum reads many nodes, and needs only a few fields of them. The first follows the number.
+local function fieldsOf(stored, pattern)
+  return checked(string.match(stored, pattern, #'000000000001:' + 1))
 end
 
 local function encodeNode(node)
@@ -53,6 +63,7 @@ local function encodeNode(node)
 end
 
 local function saveNodes(log, nodes)
+  log.oldest = false
   for node in pairs(nodes) do
     call('ZREM', log.key, node.stored)
     call('ZADD', log.key, text(LEDGER + node.at), encodeNode(node))
@@ -108,30 +119,25 @@ local function nodeOf(log, member, at)
   return log.listed[member] and nodeAt(log, tonumber(log.listed[member], 16))
 end
 
--- A sum reads many nodes, and needs only this of them.
 local function refundsAt(log, number)
   if log.nodes[number] then
     return log.nodes[number].refunds
   elseif not log.refunds[number] then
     local rank = text(number - log.newest.number - 1)
-    log.refunds[number] = string.match(
-      call('ZRANGE', log.key, rank, rank)[1],
-      '^%x+:%d+:%d+:(%d+):'
-    ) + 0
+    log.refunds[number] = fieldsOf(call('ZRANGE', log.key, rank, rank)[1], '^%d+:%d+:(%d+)') + 0
   end
   return log.refunds[number]
 end
 
 local function extraAfter(log, start)
-  local oldest = log.newest
-  if oldest.at <= start then
+  if log.newest.at <= start then
     return 0
-  elseif oldest.number > 1 then
-    local found =
-      call('ZRANGEBYSCORE', log.key, format('(%d', LEDGER + start), '+inf', 'LIMIT', '0', '1')[1]
-    oldest = found == oldest.stored and oldest or parseNode(found, LEDGER)
   end
-  local later, number, step = minus(log.newest.total, oldest.total), oldest.number + 1, 1
+  -- The first node after `start` is mostly the oldest, which was read on opening.
+  local first = log.oldestAt > start and log.oldest
+    or call('ZRANGEBYSCORE', log.key, format('(%d', LEDGER + start), '+inf', 'LIMIT', '0', '1')[1]
+  local extra, total = fieldsOf(first, '^(%d+):(%d+)')
+  local later, number, step = minus(log.newest.total, total + 0), numberOf(first) + 1, 1
   while number <= log.newest.lastRefunded do
     later = minus(later, refundsAt(log, number))
     while number % (step * 2) == 0 do
@@ -139,7 +145,7 @@ local function extraAfter(log, start)
     end
     number = number + step
   end
-  return oldest.extra + later
+  return extra + later
 end
 
 -- Adds to the refunds of a node and of those that cover it, and lists them in `changed`.

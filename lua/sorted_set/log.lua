@@ -10,16 +10,18 @@ local Log = { storage = 'sorted-set' }
 
 -- Returns nothing if the key is of another type.
 function Log.open(key)
-  local marks = try('ZCOUNT', key, FROM_MARKS, '+inf')
-  if type(marks) ~= 'number' then
-    return not string.find(marks.err, 'WRONGTYPE', 1, true) and error(marks) or nil
+  local lowest = try('ZRANGEBYSCORE', key, FROM_MARKS, '+inf', 'WITHSCORES', 'LIMIT', '0', '1')
+  if lowest.err then
+    return not string.find(lowest.err, 'WRONGTYPE', 1, true) and error(lowest) or nil
   end
   local log = {
     format = Log,
     key = key,
     sums = {},
     blockedUntil = 0,
-    marks = marks,
+    marks = 0,
+    oldest = false,
+    oldestAt = 0,
     newest = NO_NODE,
     nodes = {},
     refunds = {},
@@ -28,10 +30,18 @@ function Log.open(key)
     changed = false,
     keepUntil = false,
   }
-  if marks > 0 then
+  if not lowest[1] then
+    return log
+  end
+  log.newest = readNodes(log, 0, 1)[1] or NO_NODE
+  local score = tonumber(lowest[2])
+  if score >= LEDGER then
+    log.oldest, log.oldestAt = lowest[1], score - LEDGER
+    log.marks = log.newest.number - numberOf(log.oldest) + 1
+  else
+    log.marks = call('ZCOUNT', key, FROM_MARKS, '+inf')
     local blockEnd = (call('ZSCORE', key, 'block') or BLOCK) - BLOCK
     log.blockedUntil = blockEnd > now and blockEnd or 0
-    log.newest = readNodes(log, 0, 1)[1] or NO_NODE
   end
   return log
 end

@@ -2,7 +2,6 @@
 
 use redis::Cmd;
 
-use super::members::is_repeat;
 use super::{Codec, Format};
 use crate::model::admission::Refund;
 use crate::model::operation::{Action, Demand, Operation, Part, Verb};
@@ -34,9 +33,8 @@ pub fn batch(codec: &Codec, form: ScriptForm, batch: Batch<'_>) -> Cmd {
             .for_each(|limiter| _ = steps.declare(limiter, &Demand::default()));
     }
     // The script uses the last step for the keys that have none.
-    let is_implied =
-        |pair: &&[Operation]| pair[0].member == pair[1].member && is_repeat(&pair[0], &pair[1]);
-    let implied = operations.windows(2).rev().take_while(is_implied).count();
+    let implied =
+        operations.windows(2).rev().take_while(|pair| is_repeat(&pair[0], &pair[1])).count();
     for same in operations[..operations.len() - implied].chunk_by(|a, b| continues(codec, a, b)) {
         steps.add(&same[0], same.len());
     }
@@ -63,6 +61,13 @@ fn add_policy(
     for window in demand.windows(policy) {
         command.arg(window.length).arg(window.limit);
     }
+}
+
+/// Whether one step serves both.
+fn is_repeat(before: &Operation, next: &Operation) -> bool {
+    let takes = before.lone_take().zip(next.lone_take());
+    before.member == next.member
+        && takes.is_some_and(|(first, second)| first.demand == second.demand)
 }
 
 /// The verb of an operation that needs an `all` step.

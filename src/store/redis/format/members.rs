@@ -26,7 +26,7 @@ impl Members {
             let operation = &batch[index];
             batch[index].member = match operation.action {
                 _ if operation.member != 0 => continue,
-                _ if index > 0 && is_repeat(&batch[index - 1], operation) => {
+                _ if index > 0 && can_share_member(&batch[index - 1], operation) => {
                     batch[index - 1].member
                 }
                 Action::Decide(Verb::Peek) => continue,
@@ -46,12 +46,9 @@ impl Members {
     }
 }
 
-/// Whether one step serves both. A member need only be unique within its key, and each argument
-/// costs Redis time.
-pub fn is_repeat(before: &Operation, next: &Operation) -> bool {
+/// A member need only be unique within its key, and the script spends time on each new one.
+fn can_share_member(before: &Operation, next: &Operation) -> bool {
     before.lone_take().zip(next.lone_take()).is_some_and(|(first, second)| {
-        first.demand == second.demand
-            && before.calls.len() == next.calls.len()
-            && first.key != second.key
+        before.calls.len() == next.calls.len() && first.key != second.key
     })
 }
