@@ -1,12 +1,12 @@
 use std::rc::Rc;
 
-use redis_sliding_window_limiter_rs::engine::{Engine, Fallback, Outcome};
+use redis_sliding_window_limiter_rs::engine::{Engine, Fallback, FlushReason, Outcome};
 use redis_sliding_window_limiter_rs::model::admission::Balance;
 use redis_sliding_window_limiter_rs::model::error::Code;
 use redis_sliding_window_limiter_rs::model::operation::Action;
 use redis_sliding_window_limiter_rs::model::policy::{Policy, Storage};
-use redis_sliding_window_limiter_rs::store::Notice;
 use redis_sliding_window_limiter_rs::store::memory::{DEFAULT_BUDGET, Logs};
+use redis_sliding_window_limiter_rs::store::{Notice, State};
 
 use crate::harness::{
     Harness, LIMIT, TAKE, TURN_MS, failures, numbered_keys, outcomes, submit, submit_at_cost,
@@ -109,6 +109,46 @@ fn a_reset_is_made_before_the_next_call_on_its_key() {
         assert_eq!(harness.take_one(&mut engine, "a"), LIMIT - 1);
         assert_eq!(harness.take_one(&mut engine, "a"), LIMIT - 2);
     }
+}
+
+#[test]
+fn a_reset_is_made_before_a_call_that_was_queued_behind_it_all_through_the_outage() {
+    let harness = Harness::new();
+    let mut engine = harness.engine_with(Storage::SortedSet, in_memory());
+    admit(&harness, &mut engine, 10);
+    harness.refuse_writes(true);
+    submit(&mut engine, Action::Reset, ["a"]);
+    submit(&mut engine, TAKE, ["a"]);
+    // In mid-burst only full batches leave, so the take stays in its queue.
+    let answer_in_mid_burst = |engine: &mut Engine| {
+        let request = harness.only_request();
+        harness.relay.reply(request.id, harness.execute(&request));
+        engine.run(FlushReason::MidBurst, |_| {});
+    };
+    answer_in_mid_burst(&mut engine);
+    assert_eq!((failures(&mut engine), engine.state()), (vec![None], State::Down));
+    harness.refuse_writes(false);
+    harness.clock.advance(100);
+    engine.run(FlushReason::MidBurst, |_| {});
+    answer_in_mid_burst(&mut engine);
+    assert_eq!((engine.pending(), engine.state()), (1, State::Ready));
+
+    harness.turn(&mut engine, 0);
+    harness.serve(&mut engine);
+    let [Outcome::Decided(decision)] = &outcomes(&mut engine)[..] else { panic!("no decision") };
+    assert_eq!((decision.degraded, decision.quotas[0].remaining), (false, LIMIT - 1));
+}
+
+#[test]
+fn a_call_takes_its_keys_backlog_along_where_a_node_that_is_down_is_still_tried() {
+    let harness = Harness::new();
+    let mut engine = harness.engine_with(Storage::SortedSet, in_memory());
+    admit(&harness, &mut engine, 10);
+    submit(&mut engine, Action::Reset, ["a"]);
+    harness.relay.reply(harness.only_request().id, Err("ERR of no known kind".into()));
+    harness.turn(&mut engine, 0);
+    assert_eq!((failures(&mut engine), engine.state()), (vec![None], State::Down));
+    assert_eq!(harness.take_one(&mut engine, "a"), LIMIT - 1);
 }
 
 #[test]
