@@ -39,32 +39,39 @@ impl Answers {
         let degraded = answer.is_err();
         let answer = answer.or_else(|error| self.fall_back(operation, error));
         self.outcomes.push(&self.limiters, operation, answer, degraded);
+        match operation.action {
+            Action::Probe | Action::Decide(Verb::Peek) => {}
+            Action::Decide(_) => self.note_decision(operation, degraded, sent),
+            _ => self.note_change(operation, degraded),
+        }
+    }
 
-        let (limiter, key) = (&self.limiters[operation.parts[0].limiter], operation.key());
-        match (&operation.action, &mut self.deny_cache) {
-            (Action::Probe | Action::Decide(Verb::Peek), _) | (Action::Decide(_), None) => {}
-            (Action::Decide(_), Some(cache)) => match (operation.lone_take(), self.outcomes.last())
-            {
-                (Some(part), Some(Outcome::Decided(last))) if !last.allowed && !degraded => {
-                    cache.insert(key, &part.demand, last, sent);
-                }
-                _ => cache.remove(key),
-            },
-            (action, cache) => {
-                limiter.group.count_change();
-                cache.iter_mut().for_each(|cache| cache.note_own_change(key));
-                // The next outage must not bring back what was undone.
-                let is_replay = operation.calls.is_empty();
-                if matches!(action, Action::Reset | Action::Unblock) && !degraded && !is_replay {
-                    let _ = fallback::change(limiter, operation, self.clock.epoch_ms());
-                }
+    fn note_decision(&mut self, operation: &Operation, degraded: bool, sent: Instant) {
+        let Some(cache) = &mut self.deny_cache else { return };
+        match (operation.lone_take(), self.outcomes.last()) {
+            (Some(part), Some(Outcome::Decided(last))) if !last.allowed && !degraded => {
+                cache.insert(&part.key, &part.demand, last, sent);
             }
+            _ => cache.remove(operation.key()),
+        }
+    }
+
+    fn note_change(&mut self, operation: &Operation, degraded: bool) {
+        let limiter = &self.limiters[operation.parts[0].limiter];
+        limiter.group.count_change();
+        if let Some(cache) = &mut self.deny_cache {
+            cache.note_own_change(operation.key());
+        }
+        // The next outage must not bring back what was undone.
+        let undoes = matches!(operation.action, Action::Reset | Action::Unblock);
+        if undoes && !degraded && !operation.is_replay() {
+            let _ = fallback::change(limiter, operation, self.clock.epoch_ms());
         }
     }
 
     fn fall_back(&mut self, operation: &Operation, error: Error) -> Result<Answer> {
         let is_outage = error.code.is_outage();
-        if operation.calls.is_empty() {
+        if operation.is_replay() {
             if !is_outage || !self.backlog.push(operation, &error) {
                 self.note_dropped();
             }

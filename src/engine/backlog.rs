@@ -6,12 +6,12 @@ use crate::model::error::Error;
 use crate::model::key::Key;
 use crate::model::operation::{Action, Operation};
 
-pub const MOST_IN_BACKLOG: usize = 10_000;
+const MOST_IN_BACKLOG: usize = 10_000;
 
 #[derive(Default)]
 pub struct Backlog {
     /// Each key's operations in order, and the error that the last of them met.
-    by_key: IndexMap<Key, (Vec<Operation>, Option<Error>), ahash::RandomState>,
+    by_key: IndexMap<Key, (Vec<Operation>, Error), ahash::RandomState>,
     count: usize,
 }
 
@@ -28,20 +28,22 @@ impl Backlog {
         if self.count >= MOST_IN_BACKLOG {
             return false;
         }
-        let (operations, last_error) = self.by_key.entry(operation.key().clone()).or_default();
+        let entry = self.by_key.entry(operation.key().clone());
+        let (operations, last_error) = entry.or_insert_with(|| (Vec::new(), error.clone()));
         operations.push(Operation { calls: Default::default(), ..operation.clone() });
-        *last_error = Some(error.clone());
+        *last_error = error.clone();
         self.count += 1;
         true
     }
 
-    /// Nothing may reach the store ahead of a key's backlog, so until its node is back it fails as that did.
+    /// Nothing may reach the store ahead of a key's backlog, so until its node is back it fails as
+    /// that did.
     pub fn error_for(&self, key: &str) -> Option<Error> {
-        if self.is_empty() { None } else { self.by_key.get(key)?.1.clone() }
+        if self.is_empty() { None } else { self.by_key.get(key).map(|(_, error)| error.clone()) }
     }
 
     pub fn take(&mut self, key: &str) -> Vec<Operation> {
-        let (operations, _) = self.by_key.swap_remove(key).unwrap_or_default();
+        let Some((operations, _)) = self.by_key.swap_remove(key) else { return Vec::new() };
         self.count -= operations.len();
         operations
     }

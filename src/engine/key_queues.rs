@@ -99,7 +99,7 @@ impl KeyQueues {
         fits
     }
 
-    pub fn push(&mut self, mut operation: Operation, node: Option<Node>) {
+    pub fn push(&mut self, operation: Operation, node: Option<Node>) {
         let (place, mut ahead) = (self.places.vacant_key() as u32, 0);
         for key in operation.keys() {
             if let Some(before) = self.last.insert(key.clone(), place).filter(|it| *it != place) {
@@ -107,26 +107,11 @@ impl KeyQueues {
                 ahead += 1;
             }
         }
-        let name = node.as_deref().unwrap_or_default();
-        let lane =
-            self.lanes.iter().position(|lane| is_same(&lane.node, name)).unwrap_or_else(|| {
-                self.lanes.push(Lane { node: name.into(), ready: VecDeque::new(), out: 0 });
-                self.lanes.len() - 1
-            });
+        let lane = self.lane_for(node.as_deref().unwrap_or_default());
         if ahead == 0 {
             self.lanes[lane].ready.push_back(place);
         }
-        self.calls += operation.calls.len();
-        operation.place = place;
-        let (operation, behind) = (Some(operation), SmallVec::new());
-        self.places.insert(Place {
-            operation,
-            is_finished: false,
-            lane,
-            behind,
-            ahead,
-            joined: (0, 0),
-        });
+        self.insert(operation, lane, ahead);
     }
 
     pub fn lane_count(&self) -> usize {
@@ -149,18 +134,21 @@ impl KeyQueues {
     ) -> Vec<Operation> {
         self.batches += 1;
         let capacity = self.lanes[lane].ready.len().min(MOST_OPERATIONS_IN_A_BATCH);
-        let (mut batch, mut work, mut joining) = (Vec::with_capacity(capacity), 0, Vec::new());
-        let mut most = MOST_OPERATIONS_IN_A_BATCH;
+        let mut batch = Vec::with_capacity(capacity);
+        let mut joining = Vec::new();
+        let (mut work, mut most) = (0, MOST_OPERATIONS_IN_A_BATCH);
         while work < most_work
             && batch.len() < most
             && let Some(index) = joining.pop().or_else(|| self.lanes[lane].ready.pop_front())
         {
             let place = &mut self.places[index as usize];
             let Some(operation) = place.operation.take() else { continue };
+            let is_first = place.ahead == 0;
             // A reset may take several script calls, so it has its key to itself.
-            let (is_first, is_reset) =
-                (place.ahead == 0, matches!(operation.action, Action::Reset));
-            match if is_reset && !is_first { Choice::Hold } else { choose(&operation, is_first) } {
+            let is_reset = matches!(operation.action, Action::Reset);
+            let choice =
+                if is_reset && !is_first { Choice::Hold } else { choose(&operation, is_first) };
+            match choice {
                 Choice::Hold => place.operation = Some(operation),
                 Choice::After(earlier) => {
                     place.operation = Some(operation);
@@ -191,24 +179,36 @@ impl KeyQueues {
         }
     }
 
-    fn put_ahead(&mut self, mut index: u32, operations: Vec<Operation>) {
-        let lane = self.places[index as usize].lane;
-        for mut operation in operations.into_iter().rev() {
-            self.places[index as usize].ahead += 1;
-            let behind = SmallVec::from_slice(&[index]);
-            index = self.places.vacant_key() as u32;
-            operation.place = index;
-            let operation = Some(operation);
-            self.places.insert(Place {
-                operation,
-                is_finished: false,
-                lane,
-                behind,
-                ahead: 0,
-                joined: (0, 0),
-            });
+    fn lane_for(&mut self, node: &str) -> usize {
+        self.lanes.iter().position(|lane| is_same(&lane.node, node)).unwrap_or_else(|| {
+            self.lanes.push(Lane { node: node.into(), ready: VecDeque::new(), out: 0 });
+            self.lanes.len() - 1
+        })
+    }
+
+    /// Gives it the vacant place, and returns that.
+    fn insert(&mut self, mut operation: Operation, lane: usize, ahead: u32) -> u32 {
+        self.calls += operation.calls.len();
+        operation.place = self.places.vacant_key() as u32;
+        self.places.insert(Place {
+            operation: Some(operation),
+            is_finished: false,
+            lane,
+            behind: SmallVec::new(),
+            ahead,
+            joined: (0, 0),
+        }) as u32
+    }
+
+    fn put_ahead(&mut self, mut first: u32, operations: Vec<Operation>) {
+        let lane = self.places[first as usize].lane;
+        for operation in operations.into_iter().rev() {
+            let place = self.insert(operation, lane, 0);
+            self.places[place as usize].behind.push(first);
+            self.places[first as usize].ahead += 1;
+            first = place;
         }
-        self.lanes[lane].ready.push_front(index);
+        self.lanes[lane].ready.push_front(first);
     }
 
     /// Lists the places behind this one that now have all that is ahead of them in the batch.

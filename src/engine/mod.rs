@@ -26,7 +26,7 @@ use crate::model::operation::{Action, CallId, Demand, Operation, Part, Parts, Ve
 use crate::runtime::clock::Clock;
 use crate::store::{Answer, Finished, Node, Notice, State, Store, Work};
 
-pub const MOST_PENDING_CALLS: usize = 1_000_000;
+const MOST_PENDING_CALLS: usize = 1_000_000;
 
 /// Redis serves nobody else while a script runs.
 const MOST_WORK_IN_A_BATCH: Work = 2500;
@@ -89,9 +89,9 @@ impl Engine {
     pub fn run(&mut self, reason: FlushReason, gather: impl FnOnce(&mut Self)) {
         let Answers { limiters, clock, deny_cache, .. } = &mut self.answers;
         self.now = clock.now();
-        deny_cache
-            .iter_mut()
-            .for_each(|cache| cache.refresh(limiters[0].group.changes(), self.now));
+        if let Some(cache) = deny_cache {
+            cache.refresh(limiters[0].group.changes(), self.now);
+        }
         for limiter in limiters {
             if let Fallback::Memory(logs) = &limiter.fallback {
                 logs.borrow_mut().tidy(clock.epoch_ms(), false);
@@ -108,7 +108,9 @@ impl Engine {
             self.store.poll(&mut self.finished, notices);
             self.replay_is_due |=
                 notices[known..].iter().any(|new| matches!(new, Notice::Up { .. }));
-            if !(self.conclude_finished() | self.replay_backlog()) {
+            let has_concluded = self.conclude_finished();
+            let has_replayed = self.replay_backlog();
+            if !has_concluded && !has_replayed {
                 return;
             }
         }
@@ -134,9 +136,10 @@ impl Engine {
     pub fn submit(&mut self, call: CallId, action: Action, parts: Parts) {
         let operation = Operation::new(action, parts, Some(call));
         if !self.answers.backlog.is_empty() {
-            operation.keys().for_each(|key| _ = self.replay(key));
+            for key in operation.keys() {
+                self.replay(key);
+            }
         }
-        let keys = || operation.keys();
         let answer = if self.pending() >= MOST_PENDING_CALLS {
             Err(self.queue_full.clone())
         } else if matches!(operation.action, Action::Probe) {
@@ -148,7 +151,7 @@ impl Engine {
         } else if self.has_a_log_twice(&operation) {
             Ok(Answer::Apart { lasting: true })
         } else if let Some(error) = self.store.outage(operation.key())
-            && !keys().any(|key| self.queues.has(key))
+            && !operation.keys().any(|key| self.queues.has(key))
         {
             Err(error)
         } else if matches!(&operation.action, Action::Refund(refund) if refund.units == 0) {
@@ -209,21 +212,7 @@ impl Engine {
                     false => LEAST_WORK_IN_A_BATCH,
                 };
                 let batch = queues.next_batch(lane, most_work, |operation, is_first| {
-                    let behind = operation
-                        .keys()
-                        .find_map(|key| Some((key, answers.backlog.error_for(key)?)));
-                    if let Some((key, _)) =
-                        behind.as_ref().filter(|(key, _)| is_first && !store.is_down(key))
-                    {
-                        return Choice::After(answers.backlog.take(key));
-                    }
-                    match store.outage(operation.key()).or(behind.map(|(_, error)| error)) {
-                        Some(_) if !is_first => return Choice::Hold,
-                        Some(error) => answers.conclude(operation, Err(error), *now),
-                        None if is_first && answers.answer_from_cache(operation, *now) => {}
-                        None => return Choice::Send(store.work_of(operation)),
-                    }
-                    Choice::Answered
+                    choose(&**store, answers, operation, is_first, *now)
                 });
                 if !batch.is_empty() {
                     let retentions = answers.limiters.iter().map(|each| each.group.retention());
@@ -257,10 +246,15 @@ impl Engine {
         if !std::mem::take(&mut self.replay_is_due) {
             return false;
         }
-        self.answers.backlog.keys().iter().fold(false, |any, key| self.replay(key) | any)
+        let mut any = false;
+        for key in self.answers.backlog.keys() {
+            any |= self.replay(&key);
+        }
+        any
     }
 
-    /// Queues a key's backlog if its node is back. Returns whether it did.
+    /// Queues a key's backlog if its node may be tried. Returns whether it did. Where calls are
+    /// queued already the backlog must go ahead of them, which `choose` sees to.
     fn replay(&mut self, key: &str) -> bool {
         if self.answers.backlog.error_for(key).is_none() || self.store.outage(key).is_some() {
             return false;
@@ -273,5 +267,32 @@ impl Engine {
             self.queues.push(operation, self.store.node_of(key));
         }
         true
+    }
+}
+
+/// What becomes of an operation that could join a batch. It `is_first` if nothing is ahead of it.
+fn choose(
+    store: &dyn Store,
+    answers: &mut Answers,
+    operation: &Operation,
+    is_first: bool,
+    now: Instant,
+) -> Choice {
+    let backlogged = operation.keys().find_map(|key| Some((key, answers.backlog.error_for(key)?)));
+    // Not while the node is down: the backlog would fail and be put ahead again, for ever.
+    if let Some((key, _)) = backlogged
+        && is_first
+        && !store.is_down(key)
+    {
+        return Choice::After(answers.backlog.take(key));
+    }
+    match store.outage(operation.key()).or(backlogged.map(|(_, error)| error)) {
+        Some(_) if !is_first => Choice::Hold,
+        Some(error) => {
+            answers.conclude(operation, Err(error), now);
+            Choice::Answered
+        }
+        None if is_first && answers.answer_from_cache(operation, now) => Choice::Answered,
+        None => Choice::Send(store.work_of(operation)),
     }
 }

@@ -119,6 +119,10 @@ impl Operation {
         self.parts.iter().map(|part| &part.key)
     }
 
+    pub fn is_replay(&self) -> bool {
+        self.calls.is_empty()
+    }
+
     /// The part of an operation that takes from one key.
     pub fn lone_take(&self) -> Option<&Part> {
         match (&self.action, &*self.parts) {
