@@ -92,6 +92,8 @@ impl Setup {
             };
 
         let fallback = match config.fallback.as_str() {
+            // The memory store has no outages.
+            _ if matches!(place, Place::Memory(_)) => Fallback::Error,
             "allow" => Fallback::Allow,
             "deny" => Fallback::Deny,
             "memory" => Fallback::Memory(new_logs()),
