@@ -7,12 +7,12 @@ const { Call, CombinedCall } = require('../bridge/call');
 const { invalidOption, warn } = require('../errors');
 const { MONOTONIC } = require('./clocks');
 const { decideInTurn } = require('./in-turn');
-const { closedError } = require('./part');
+const { closedError } = require('./internals');
 const { Waiting } = require('./waiting');
 
 /** @import { RateLimitResult } from '../../index' */
 /** @import { Shape } from '../bridge/call' */
-/** @import { Part, Route } from './part' */
+/** @import { Internals, Route } from './internals' */
 
 class Combination {
   /** @type {Batcher | undefined} Only for several parts on one store. */
@@ -25,7 +25,7 @@ class Combination {
 
   /**
    * @param {string[]} names
-   * @param {Part[]} parts
+   * @param {Internals[]} parts
    */
   constructor(names, parts) {
     this.names = names;
@@ -143,7 +143,7 @@ class Combination {
   }
 
   /**
-   * @param {Part[]} parts
+   * @param {Internals[]} parts
    * @returns {import('../bridge/batcher').Owner}
    */
   #owner(parts) {

@@ -9,8 +9,8 @@ const { identifierFor, overridesByPart, unitsByPart } = require('../options/by-p
 const { isRecord } = require('../options/input');
 const policy = require('../options/policy');
 const { Combination } = require('./combination');
-const { partOf } = require('./limiter');
-const { admissionBehind, retryAfterMs } = require('./part');
+const { internalsOf } = require('./limiter');
+const { admissionBehind, retryAfterMs } = require('./internals');
 const { readReceipt } = require('./receipt');
 
 /** @import * as api from '../../index' */
@@ -162,14 +162,14 @@ class CombinedLimiter {
 
 /** @param {unknown} limiters */
 function combineLimiters(limiters) {
-  const entries = isRecord(limiters) && !partOf(limiters) ? Object.entries(limiters) : [];
+  const entries = isRecord(limiters) && !internalsOf(limiters) ? Object.entries(limiters) : [];
   if (entries.length < 1 || entries.length > MOST_LIMITS) {
     throw invalidOption(
       `combineLimiters takes 1 to ${MOST_LIMITS} limiters by name, such as { user, tenant }`,
     );
   }
   const parts = entries.map(([name, limiter]) => {
-    const part = partOf(limiter);
+    const part = internalsOf(limiter);
     if (!part)
       throw invalidOption(`The part ${JSON.stringify(name)} must come from createRateLimiter`);
     part.requireOpen();

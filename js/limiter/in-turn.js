@@ -8,10 +8,10 @@ const { PEEK, RESERVE, TAKE } = require('../bridge/native');
 
 /** @import { RateLimitResult } from '../../index' */
 /** @import { CombinedCall } from '../bridge/call' */
-/** @import { Part, Route } from './part' */
+/** @import { Internals, Route } from './internals' */
 
 /**
- * @param {Part[]} parts
+ * @param {Internals[]} parts
  * @param {Route[]} routes
  * @param {CombinedCall} call
  */
@@ -46,7 +46,7 @@ const peekOf = ({ policy, identifier, amount, limits }) =>
 /**
  * Charges that are about to be given back could fill a part, and start its block.
  *
- * @param {Part[]} parts
+ * @param {Internals[]} parts
  * @param {CombinedCall} call
  */
 const mayBlockWrongly = (parts, { action }) =>

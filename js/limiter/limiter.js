@@ -6,7 +6,7 @@ const { invalidArgument, invalidOption } = require('../errors');
 const { readIdentifier } = require('../options/identifier');
 const { ONE_UNIT, WAITING_OPTIONS, readDuration, readUnits } = require('../options/policy');
 const { readOptions } = require('../options/settings');
-const { Part, admissionBehind, retryAfterMs } = require('./part');
+const { Internals, admissionBehind, retryAfterMs } = require('./internals');
 const { readReceipt } = require('./receipt');
 
 /** @import * as api from '../../index' */
@@ -16,13 +16,13 @@ const { TAKE, PEEK, RESERVE, WAIT, BLOCK, UNBLOCK, RESET, PROBE } = native;
 /** In place of a client, says that the options name the store. */
 const STORE_IN_OPTIONS = Symbol('store in options');
 
-/** @type {WeakMap<object, Part>} */
-const parts = new WeakMap();
+/** @type {WeakMap<object, Internals>} */
+const internalsByLimiter = new WeakMap();
 
 /** @implements {api.RateLimiter} */
 class RateLimiter {
-  /** @type {Part} */
-  #part;
+  /** @type {Internals} */
+  #internals;
   /** @type {Promise<void> | undefined} */
   #closing;
   /** @type {api.RateLimiterStats | undefined} */
@@ -37,32 +37,33 @@ class RateLimiter {
     const settings = readOptions(
       client === STORE_IN_OPTIONS ? options : { ...options, redisClient: client },
     );
-    parts.set(this, (this.#part = new Part(this, settings, buildKey)));
+    this.#internals = new Internals(this, settings, buildKey);
+    internalsByLimiter.set(this, this.#internals);
   }
 
   get windowSize() {
-    return this.#part.policy.windows[0].seconds;
+    return this.#internals.policy.windows[0].seconds;
   }
 
   get maxRequests() {
-    return this.#part.policy.windows[0].limit;
+    return this.#internals.policy.windows[0].limit;
   }
 
   get prefix() {
-    return this.#part.settings.prefix;
+    return this.#internals.settings.prefix;
   }
 
   get redis() {
-    return this.#part.settings.redis;
+    return this.#internals.settings.redis;
   }
 
   get ownsRedisClient() {
-    return this.#part.settings.ownsClient || !this.#part.settings.client;
+    return this.#internals.settings.ownsClient || !this.#internals.settings.client;
   }
 
   /** @param {api.Identifier} identifier */
   buildKey(identifier) {
-    return native.buildKey(this.#part.settings.prefix, readIdentifier(identifier));
+    return native.buildKey(this.#internals.settings.prefix, readIdentifier(identifier));
   }
 
   /**
@@ -74,14 +75,14 @@ class RateLimiter {
    * @returns {Promise<api.RateLimitResult>}
    */
   limit(identifier, options, list) {
-    const part = this.#part;
+    const internals = this.#internals;
     try {
-      const call = part.callFor(
+      const call = internals.callFor(
         TAKE,
         identifier,
-        list ? ONE_UNIT : part.policy.readDemand(options),
+        list ? ONE_UNIT : internals.policy.readDemand(options),
       );
-      return part.reporter.observe(part.batcher.submit(call), call);
+      return internals.reporter.observe(internals.batcher.submit(call), call);
     } catch (error) {
       return Promise.reject(error);
     }
@@ -93,8 +94,10 @@ class RateLimiter {
    * @returns {Promise<api.RateLimitResult>}
    */
   async peek(identifier, options) {
-    const part = this.#part;
-    return part.submit(part.callFor(PEEK, identifier, part.policy.readDemand(options)));
+    const internals = this.#internals;
+    return internals.submit(
+      internals.callFor(PEEK, identifier, internals.policy.readDemand(options)),
+    );
   }
 
   /**
@@ -103,10 +106,10 @@ class RateLimiter {
    * @returns {Promise<any>}
    */
   async reserve(identifier, options) {
-    const part = this.#part;
-    const call = part.callFor(RESERVE, identifier, part.policy.readDemand(options));
-    const result = await part.reporter.observe(part.submit(call), call);
-    return result.allowed ? Object.assign(result, { receipt: part.receiptFor(call) }) : result;
+    const internals = this.#internals;
+    const call = internals.callFor(RESERVE, identifier, internals.policy.readDemand(options));
+    const result = await internals.reporter.observe(internals.submit(call), call);
+    return result.allowed ? Object.assign(result, { receipt: internals.receiptFor(call) }) : result;
   }
 
   /**
@@ -114,13 +117,13 @@ class RateLimiter {
    * @param {api.Numeric} cost
    */
   async settle(receipt, cost) {
-    const part = this.#part;
+    const internals = this.#internals;
     const [admission, units] = [
-      readReceipt(part.settings.prefix, receipt),
+      readReceipt(internals.settings.prefix, receipt),
       readUnits(cost, 'cost', 0),
     ];
-    part.requireOpen();
-    await part.settle(admission, units);
+    internals.requireOpen();
+    await internals.settle(admission, units);
   }
 
   /**
@@ -129,9 +132,13 @@ class RateLimiter {
    * @returns {Promise<api.RateLimitResult>}
    */
   async acquire(identifier, options) {
-    const part = this.#part;
-    const call = part.callFor(WAIT, identifier, part.policy.readDemand(options, WAITING_OPTIONS));
-    return part.reporter.observe(part.waiting.acquire([call], options), call);
+    const internals = this.#internals;
+    const call = internals.callFor(
+      WAIT,
+      identifier,
+      internals.policy.readDemand(options, WAITING_OPTIONS),
+    );
+    return internals.reporter.observe(internals.waiting.acquire([call], options), call);
   }
 
   /**
@@ -141,9 +148,9 @@ class RateLimiter {
    */
   async refund(result, amount) {
     const asked = amount === undefined ? Infinity : readUnits(amount, 'amount', 0);
-    this.#part.requireOpen();
+    this.#internals.requireOpen();
     if (result?.allowed === false) return 0;
-    return this.#part.refund(admissionBehind(result, this.#part.policy), asked);
+    return this.#internals.refund(admissionBehind(result, this.#internals.policy), asked);
   }
 
   /**
@@ -152,32 +159,34 @@ class RateLimiter {
    */
   async block(identifier, seconds) {
     const cost = readDuration(seconds, 'seconds', invalidArgument).lengthMs;
-    await this.#part.submit(this.#part.callFor(BLOCK, identifier, { cost, limits: undefined }));
+    await this.#internals.submit(
+      this.#internals.callFor(BLOCK, identifier, { cost, limits: undefined }),
+    );
   }
 
   /** @param {api.Identifier} identifier */
   async unblock(identifier) {
-    await this.#part.release(this.#part.callFor(UNBLOCK, identifier, ONE_UNIT));
+    await this.#internals.release(this.#internals.callFor(UNBLOCK, identifier, ONE_UNIT));
   }
 
   /** @param {api.Identifier} identifier */
   async reset(identifier) {
-    await this.#part.release(this.#part.callFor(RESET, identifier, ONE_UNIT));
+    await this.#internals.release(this.#internals.callFor(RESET, identifier, ONE_UNIT));
   }
 
   /** @param {api.RateLimitResult} result */
   retryAfterMs(result) {
-    return retryAfterMs(result, this.#part.batcher.stamp, this.#part.clock);
+    return retryAfterMs(result, this.#internals.batcher.stamp, this.#internals.clock);
   }
 
   async ready() {
-    this.#part.requireOpen();
-    await this.#part.submit(new Call(PROBE, this.#part.policy, '', 0));
+    this.#internals.requireOpen();
+    await this.#internals.submit(new Call(PROBE, this.#internals.policy, '', 0));
   }
 
   /** @returns {api.RateLimiterStats} */
   stats() {
-    const { batcher, reporter, waiting } = this.#part;
+    const { batcher, reporter, waiting } = this.#internals;
     const live = batcher.engine.stats();
     if (!live) return { .../** @type {api.RateLimiterStats} */ (this.#finalStats) };
     return {
@@ -194,9 +203,9 @@ class RateLimiter {
   }
 
   async #close() {
-    await this.#part.drain();
+    await this.#internals.drain();
     this.#finalStats = { ...this.stats(), state: 'closed' };
-    await this.#part.close();
+    await this.#internals.close();
   }
 }
 
@@ -209,6 +218,6 @@ function createRateLimiter(options) {
 }
 
 /** @param {unknown} limiter */
-const partOf = (limiter) => parts.get(Object(limiter));
+const internalsOf = (limiter) => internalsByLimiter.get(Object(limiter));
 
-module.exports = { RateLimiter, createRateLimiter, partOf };
+module.exports = { RateLimiter, createRateLimiter, internalsOf };

@@ -12,11 +12,11 @@ const { WaiterQueue } = require('./waiter-queue');
 /** @import { RateLimitResult } from '../../index' */
 /** @import { Call } from '../bridge/call' */
 /** @import { Clock } from './clocks' */
-/** @import { Part } from './part' */
+/** @import { Internals } from './internals' */
 
 /**
  * @typedef {object} Decider
- * @property {Part[]} parts
+ * @property {Internals[]} parts
  * @property {Clock} clock
  * @property {(action: number, calls: Call[]) => Promise<RateLimitResult>} attempt
  * @property {(result: RateLimitResult) => Promise<unknown>} giveBack
@@ -160,7 +160,7 @@ class Waiting {
   }
 
   /**
-   * @param {Part} part
+   * @param {Internals} part
    * @param {string} key It may have room sooner than it said.
    */
   wake(part, key) {
@@ -182,7 +182,7 @@ class Waiting {
   /**
    * Two stores may have keys of one name.
    *
-   * @param {Part} part
+   * @param {Internals} part
    * @param {string} key
    */
   #nameOf(part, key) {

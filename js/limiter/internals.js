@@ -1,6 +1,6 @@
 'use strict';
 
-// The inside of one limiter, which serves it alone and as a part of combinations.
+// What a RateLimiter hides from users, and shares with the combinations that it is a part of.
 
 const { Batcher } = require('../bridge/batcher');
 const { Call } = require('../bridge/call');
@@ -42,7 +42,7 @@ function retryAfterMs(result, lastStamp, clock) {
   return Math.max(0, Math.ceil(result.resetTime - now));
 }
 
-class Part {
+class Internals {
   isClosed = false;
   /** @type {Set<WeakRef<Combination>>} */
   #combinations = new Set();
@@ -236,4 +236,4 @@ function admissionBehind(result, policy) {
   );
 }
 
-module.exports = { Part, admissionBehind, closedError, retryAfterMs };
+module.exports = { Internals, admissionBehind, closedError, retryAfterMs };
