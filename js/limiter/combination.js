@@ -19,7 +19,8 @@ class Combination {
   batcher;
   /** @type {Batcher[]} One for each part that was decided in turn, apart from its own stats. */
   #loneBatchers = [];
-  #hasWarned = false;
+  /** Whether some keys have proved to be for ever out of one script call's reach. */
+  #isApart = false;
   /** @type {Set<Promise<unknown>>} */
   #inTurn = new Set();
 
@@ -45,7 +46,7 @@ class Combination {
     this.shape = { windows, named: true };
     this.clock = parts.every(({ clock }) => clock.isStoreClock) ? parts[0].clock : MONOTONIC;
     const [engine, ...others] = parts.map(({ batcher }) => batcher.engine);
-    if (!engine.hasStoreOf(others)) this.#warnOnce();
+    if (!engine.hasStoreOf(others)) this.#goApart();
     else if (others.length > 0)
       this.batcher = new Batcher(this.#owner(parts), (id) => engine.combine(id, others));
     this.waiting = new Waiting({
@@ -108,7 +109,7 @@ class Combination {
    * @param {number} index
    * @returns {Route}
    */
-  routeOf(index, wentApart = this.#hasWarned) {
+  routeOf(index, wentApart = this.#isApart) {
     const { batcher } = this;
     return batcher && !wentApart ? (call) => batcher.submit(call, index) : this.#loneRouteOf(index);
   }
@@ -166,7 +167,7 @@ class Combination {
         );
       },
       decideApart: (call, lasting) => {
-        if (lasting) this.#warnOnce();
+        if (lasting) this.#goApart();
         return this.#decideInTurn(call);
       },
     };
@@ -180,9 +181,9 @@ class Combination {
     return decision.finally(() => this.#inTurn.delete(decision));
   }
 
-  #warnOnce() {
-    if (this.#hasWarned) return;
-    this.#hasWarned = true;
+  #goApart() {
+    if (this.#isApart) return;
+    this.#isApart = true;
     warn(
       'NOT_ATOMIC',
       `The parts ${this.names.join(', ')} can't be decided in one step, so they are charged in ` +
