@@ -145,7 +145,7 @@ impl Deadlines {
 }
 
 impl Deadline {
-    /// For a part of a batch that has been split.
+    /// For a piece of a batch that has been split.
     pub fn copy(&self) -> Rc<Self> {
         self.allow_for_progress();
         self.deadlines.open_until(self.due.get(), self.queue.borrow().0.clone())

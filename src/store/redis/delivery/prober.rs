@@ -72,20 +72,20 @@ impl Prober {
 
     /// Returns the node's clock. The first to ask probes it, which loads the script too.
     pub async fn clock_of(self: &Rc<Self>, node: &Node, key: &Key) -> Result<ServerClock, Failure> {
-        let known = || {
+        let found = || {
             let health = self.health.borrow();
             let outage = health.outage(|| node.clone());
             outage.map(|error| Err(error.into())).or_else(|| health.clock(node).map(Ok))
         };
-        if let Some(known) = known() {
-            return known;
+        if let Some(found) = found() {
+            return found;
         }
-        let record = self.known(node, key);
-        let _turn = record.first_probe.lock().await;
-        if known().is_none() {
+        let known = self.known(node, key);
+        let _turn = known.first_probe.lock().await;
+        if found().is_none() {
             Box::pin(self.probe(key.clone(), node.clone())).await?;
         }
-        known().unwrap_or_else(|| Err(Failure::malformed()))
+        found().unwrap_or_else(|| Err(Failure::malformed()))
     }
 
     /// Asks every node that has been used, within the timeout.
@@ -110,8 +110,9 @@ impl Prober {
     /// For a node whose connection has gone.
     pub fn check_again(self: &Rc<Self>, node: &Node) {
         self.disconnects.set(self.disconnects.get() + 1);
-        let known = self.keys_by_node().into_iter().find(|(each, _)| each == node);
-        known.into_iter().for_each(|(node, known)| self.check(&node, known));
+        if let Some((_, known)) = self.keys_by_node().into_iter().find(|(each, _)| each == node) {
+            self.check(node, known);
+        }
     }
 
     /// From now on probes look for the node's return.
@@ -248,7 +249,8 @@ impl Prober {
     }
 
     async fn probe(self: &Rc<Self>, key: Key, node: Node) -> Result<(), Failure> {
-        let (Server { transport, clock, .. }, load) = (&*self.server, self.server.load(&node));
+        let Server { transport, clock, .. } = &*self.server;
+        let load = self.server.load(&node);
         let run = async |form| self.server.run(&load, &key, &self.protocol.probe(form, &key)).await;
         let sent = clock.now();
         let reply = match run(ScriptForm::Sha).await {
@@ -269,9 +271,9 @@ impl Prober {
                 let prober = self.clone();
                 self.deadlines.spawner.spawn(async move {
                     let policy = prober.server.transport.clone().eviction_policy(&key).await;
-                    policy
-                        .into_iter()
-                        .for_each(|it| prober.health.borrow_mut().note_eviction_policy(it));
+                    if let Some(policy) = policy {
+                        prober.health.borrow_mut().note_eviction_policy(policy);
+                    }
                 });
             }
             None => {}

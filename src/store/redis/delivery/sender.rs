@@ -271,7 +271,7 @@ impl Sender {
                 operations.push(next);
             }
             let (retentions, in_flight) = (call.retentions.clone(), call.in_flight.clone());
-            let part = ScriptCall {
+            let piece = ScriptCall {
                 operations,
                 retentions,
                 in_flight,
@@ -279,7 +279,7 @@ impl Sender {
                 grouping,
                 ..call
             };
-            self.prober.deadlines.spawner.spawn(self.clone().deliver(part));
+            self.prober.deadlines.spawner.spawn(self.clone().deliver(piece));
         }
     }
 

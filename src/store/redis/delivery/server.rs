@@ -25,9 +25,9 @@ impl Server {
         Rc::new_cyclic(|server: &Weak<Self>| {
             let server = server.clone();
             transport.on_disconnect(Box::new(move |node| {
-                server
-                    .upgrade()
-                    .inspect(|server| server.each_prober(|each| each.check_again(node)));
+                if let Some(server) = server.upgrade() {
+                    server.each_prober(|each| each.check_again(node));
+                }
             }));
             Self { transport, clock, loads: RefCell::default(), probers: RefCell::default() }
         })

@@ -12,7 +12,7 @@ use futures::future::LocalBoxFuture;
 use redis::{Cmd, Value};
 
 use self::failure::Failure;
-pub use self::slots::Node;
+use crate::store::Node;
 
 /// Which keys may share a script call, from the loosest to the strictest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

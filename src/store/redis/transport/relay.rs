@@ -11,7 +11,8 @@ use redis::{Arg, Cmd, Value};
 
 use super::failure::Failure;
 use super::slots::{self, SlotMap};
-use super::{Grouping, Node, Transport, eviction};
+use super::{Grouping, Transport, eviction};
+use crate::store::Node;
 
 type Reply = Result<Value, Failure>;
 
@@ -55,9 +56,7 @@ impl Relay {
 
     /// The client does the routing. This only keeps one node's outage from becoming everyone's.
     pub fn set_slots(&self, ranges: impl Iterator<Item = (RangeInclusive<u16>, String)>) {
-        let mut slots = SlotMap::default();
-        ranges.for_each(|(range, node)| slots.assign(range, &node));
-        self.slots.replace(slots);
+        self.slots.replace(SlotMap::from_ranges(ranges));
     }
 }
 

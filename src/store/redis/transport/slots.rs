@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use indexmap::IndexSet;
 
-pub use crate::store::Node;
+use crate::store::Node;
 
 const SLOT_COUNT: usize = 16384;
 
@@ -28,6 +28,16 @@ impl Default for SlotMap {
 }
 
 impl SlotMap {
+    pub fn from_ranges(
+        ranges: impl IntoIterator<Item = (RangeInclusive<u16>, impl AsRef<str>)>,
+    ) -> Self {
+        let mut map = Self::default();
+        for (slots, node) in ranges {
+            map.assign(slots, node.as_ref());
+        }
+        map
+    }
+
     pub fn is_empty(&self) -> bool {
         self.owners.is_empty()
     }

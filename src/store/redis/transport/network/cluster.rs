@@ -10,7 +10,7 @@ use futures::future::select_ok;
 use redis::{ServerError, ServerErrorKind, Value};
 
 use super::pool::Pool;
-use crate::store::redis::transport::Node;
+use crate::store::Node;
 use crate::store::redis::transport::failure::Failure;
 use crate::store::redis::transport::slots::{SlotMap, slot_of};
 
@@ -111,16 +111,13 @@ impl Cluster {
             select_ok(asked.iter().map(|address| Box::pin(self.read_shards(address)))).await?;
         asked.iter().for_each(|address| self.pool.replace_if_silent(address));
         self.pool.retain(|address| members.contains(address) || self.seeds.contains(address));
-        let mut slots = SlotMap::default();
-        owners.into_iter().for_each(|(range, owner)| slots.assign(range, &owner));
-        self.slots.replace(slots);
+        self.slots.replace(SlotMap::from_ranges(owners));
         self.members.replace(members);
         Ok(())
     }
 
     async fn read_shards(&self, asked: &Node) -> Result<Shards, Failure> {
-        let question = redis::cmd("CLUSTER").arg("SLOTS").clone();
-        let reply = self.pool.ask(asked, async |link| link.run(&question).await).await?;
+        let reply = self.pool.ask_one(asked, redis::cmd("CLUSTER").arg("SLOTS")).await?;
         let shards = Shards::parse(&reply, asked);
         let mut shards = shards.ok_or_else(|| Failure::malformed().before_sending())?;
         // Behind a tunnel or NAT, what a node announces can't be reached. With one shard there is

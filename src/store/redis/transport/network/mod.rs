@@ -36,9 +36,10 @@ pub use self::socket::{Stream, Watcher};
 use self::tls::Tls;
 use self::url::{Layout, Target};
 use super::failure::{Failure, Remedy};
-use super::{Grouping, Node, Transport, eviction};
+use super::{Grouping, Transport, eviction};
 use crate::model::error::Code;
 use crate::runtime::executor::Spawner;
+use crate::store::Node;
 
 /// Where a key goes if the slot map doesn't say.
 enum Topology {
@@ -172,14 +173,18 @@ impl Transport for Network {
     }
 
     fn demoted(self: Rc<Self>, key: &str) {
-        self.known_address(key).inspect(|address| self.pool.replace_demoted(address));
+        if let Some(address) = self.known_address(key) {
+            self.pool.replace_demoted(&address);
+        }
         self.look_elsewhere();
     }
 
     fn on_disconnect(&self, listener: Box<dyn Fn(&Node)>) {
         let cluster = Rc::downgrade(&self.cluster);
         self.pool.on_disconnect(move |address| {
-            cluster.upgrade().and_then(|cluster| cluster.node_at(address)).inspect(&listener);
+            if let Some(node) = cluster.upgrade().and_then(|cluster| cluster.node_at(address)) {
+                listener(&node);
+            }
         });
     }
 

@@ -9,12 +9,13 @@ use std::time::{Duration, Instant};
 use ahash::AHashMap;
 use futures::FutureExt;
 use futures::future::{RemoteHandle, Shared};
+use redis::{Cmd, Value};
 use tokio::time::timeout;
 
 use super::dialer::Dialer;
 use super::link::{Link, LinkState};
 use crate::model::error::{Code, Error};
-use crate::store::redis::transport::Node;
+use crate::store::Node;
 use crate::store::redis::transport::failure::Failure;
 
 /// How long a server gets to answer a question of the transport's own.
@@ -71,6 +72,10 @@ impl Pool {
         answer.map_err(Failure::before_sending)
     }
 
+    pub async fn ask_one(self: &Rc<Self>, address: &Node, command: &Cmd) -> Result<Value, Failure> {
+        self.ask(address, async |link| link.run(command).await).await
+    }
+
     pub fn replace_if_silent(self: &Rc<Self>, address: &Node) {
         let Some(entry) = self.entry(address) else { return };
         if entry.state.silence.length() >= entry.allowed_silence {
@@ -115,7 +120,11 @@ impl Pool {
     fn dial(self: &Rc<Self>, address: &Node, replaced: Option<&Entry>) -> Rc<Entry> {
         let state = Rc::<LinkState>::default();
         let (pool, ended, at) = (Rc::downgrade(self), Rc::downgrade(&state), address.clone());
-        state.on_end(move || pool.upgrade().map_or((), |pool| pool.remove(&at, &ended)));
+        state.on_end(move || {
+            if let Some(pool) = pool.upgrade() {
+                pool.remove(&at, &ended);
+            }
+        });
 
         let (dialer, logins) = (self.dialer.clone(), self.logins.clone());
         let (dialed, at) = (state.clone(), address.clone());

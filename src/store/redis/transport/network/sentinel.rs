@@ -13,7 +13,7 @@ use super::link::Link;
 use super::pool::Pool;
 use super::tally::{Primary, Tally};
 use crate::model::error::{Code, Error};
-use crate::store::redis::transport::Node;
+use crate::store::Node;
 use crate::store::redis::transport::failure::Failure;
 
 /// After a failover the old primary may take writes for seconds, all of them lost. So we don't
@@ -37,7 +37,8 @@ pub struct Sentinels {
 
 impl Sentinels {
     pub fn watch(pool: Rc<Pool>, servers: Rc<Pool>, addresses: &[Node], name: String) -> Rc<Self> {
-        let (tally, (answered, hurry)) = (Tally::new(addresses.len()).into(), Default::default());
+        let tally = RefCell::new(Tally::new(addresses.len()));
+        let (answered, hurry) = Default::default();
         let sentinels = Rc::new(Self { pool, servers, name, tally, answered, hurry });
         for (index, address) in addresses.iter().enumerate() {
             sentinels.pool.dialer.scope.spawn(sentinels.clone().poll(index, address.clone()));
@@ -114,15 +115,14 @@ impl Sentinels {
     /// A sentinel takes up to a second to see that its promotion has worked. We ask the replica.
     async fn promoted_replica(&self, sentinel: &Node) -> Option<Node> {
         let question = redis::cmd("SENTINEL").arg("REPLICAS").arg(&self.name).clone();
-        let replicas =
-            self.pool.ask(sentinel, async |link| link.run(&question).await).await.ok()?;
+        let replicas = self.pool.ask_one(sentinel, &question).await.ok()?;
         let replicas: Vec<Fields> = from_redis_value(replicas).ok()?;
         let is_chosen =
             |fields: &&Fields| fields.get("flags").is_some_and(|flags| flags.contains("promoted"));
         let chosen = replicas.iter().find(is_chosen)?;
         let address = format!("{}:{}", chosen.get("ip")?, chosen.get("port")?).into();
-        let question = redis::cmd("INFO").arg("replication").clone();
-        let info = self.servers.ask(&address, async |link| link.run(&question).await).await.ok()?;
+        let info =
+            self.servers.ask_one(&address, redis::cmd("INFO").arg("replication")).await.ok()?;
         let role: String = from_redis_value::<InfoDict>(info).ok()?.get("role")?;
         (role == "master").then_some(address)
     }

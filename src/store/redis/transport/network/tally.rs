@@ -1,6 +1,6 @@
 //! Which primary to believe in, when sentinels disagree.
 
-use crate::store::redis::transport::Node;
+use crate::store::Node;
 use crate::store::redis::transport::failure::Failure;
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -14,7 +14,7 @@ use tokio_rustls::TlsConnector;
 use super::socket::Stream;
 use super::verifier::{AcceptAny, Verifier};
 use crate::model::error::{Code, Error, Result};
-use crate::store::redis::transport::Node;
+use crate::store::Node;
 use crate::store::redis::transport::failure::Failure;
 
 /// Certificates and the key are in PEM.

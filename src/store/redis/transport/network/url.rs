@@ -6,7 +6,7 @@ use url::{Host, Url};
 
 use super::parameters::{Parameters, invalid, is_login};
 use crate::model::error::{Error, Result};
-use crate::store::redis::transport::Node;
+use crate::store::Node;
 
 const REDIS_PORT: u16 = 6379;
 const AZURE_TLS_PORT: u16 = 6380;
