@@ -21,6 +21,8 @@ const invalidArgument = (message) => codedError('ERR_RATE_LIMIT_INVALID_ARGUMENT
 /** @param {string} message */
 const invalidIdentifier = (message) => codedError('ERR_RATE_LIMIT_INVALID_IDENTIFIER', message);
 
+const closedError = () => codedError('ERR_RATE_LIMIT_CLOSED', 'The limiter is disconnected');
+
 /** @param {unknown} thrown */
 function messageOf(thrown) {
   const { message, code } = Object(thrown);
@@ -50,6 +52,7 @@ async function warnIfItFails(name, callback) {
 }
 
 module.exports = {
+  closedError,
   codedError,
   invalidArgument,
   invalidIdentifier,

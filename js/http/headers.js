@@ -28,13 +28,16 @@ function msUntil(result, moment) {
 /** @type {typeof msUntil} */
 const secondsUntil = (result, moment) => Math.ceil(msUntil(result, moment) / 1000);
 
+/** @param {RateLimitResult} result */
+const retryAfterSeconds = (result) => Math.max(1, secondsUntil(result, result.resetTime));
+
 /**
  * @param {HeaderBag} headers
  * @param {RateLimitResult} result
  */
 function setRetryAfter(headers, result) {
   if (!result.neverFits && Number.isFinite(result.resetTime)) {
-    headers.set('Retry-After', String(Math.max(1, secondsUntil(result, result.resetTime))));
+    headers.set('Retry-After', String(retryAfterSeconds(result)));
   }
 }
 
@@ -103,4 +106,10 @@ function setStandardHeaders(headers, result, windowSize) {
   appendItems(headers, 'RateLimit', states);
 }
 
-module.exports = { msUntil, setLegacyHeaders, setRetryAfter, setStandardHeaders };
+module.exports = {
+  msUntil,
+  retryAfterSeconds,
+  setLegacyHeaders,
+  setRetryAfter,
+  setStandardHeaders,
+};

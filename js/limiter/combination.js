@@ -4,15 +4,34 @@
 
 const { Batcher } = require('../bridge/batcher');
 const { Call, CombinedCall } = require('../bridge/call');
-const { invalidOption, warn } = require('../errors');
+const { closedError, invalidOption, warn } = require('../errors');
 const { MONOTONIC } = require('./clocks');
 const { decideInTurn } = require('./in-turn');
-const { closedError } = require('./internals');
 const { Waiting } = require('./waiting');
 
 /** @import { RateLimitResult } from '../../index' */
 /** @import { Shape } from '../bridge/call' */
 /** @import { Internals, Route } from './internals' */
+
+/**
+ * @param {string[]} names
+ * @param {Internals[]} parts
+ * @returns {Shape}
+ */
+function shapeOf(names, parts) {
+  const windows = parts.flatMap(({ policy }, index) =>
+    policy.windows.map((window) => ({
+      ...window,
+      name: policy.windows.length > 1 ? `${names[index]}.${window.name}` : names[index],
+    })),
+  );
+  const repeated = windows.find(
+    ({ name }, index) => windows.findIndex((other) => other.name === name) < index,
+  );
+  if (repeated)
+    throw invalidOption(`Two of the parts' limits are named ${JSON.stringify(repeated.name)}`);
+  return { windows, named: true };
+}
 
 class Combination {
   /** @type {Batcher | undefined} Only for several parts on one store. */
@@ -31,19 +50,7 @@ class Combination {
   constructor(names, parts) {
     this.names = names;
     this.parts = parts;
-    const windows = parts.flatMap(({ policy }, index) =>
-      policy.windows.map((window) => ({
-        ...window,
-        name: policy.windows.length > 1 ? `${names[index]}.${window.name}` : names[index],
-      })),
-    );
-    const repeated = windows.find(
-      ({ name }, index) => windows.findIndex((other) => other.name === name) < index,
-    );
-    if (repeated)
-      throw invalidOption(`Two of the parts' limits are named ${JSON.stringify(repeated.name)}`);
-    /** @type {Shape} */
-    this.shape = { windows, named: true };
+    this.shape = shapeOf(names, parts);
     this.clock = parts.every(({ clock }) => clock.isStoreClock) ? parts[0].clock : MONOTONIC;
     const [engine, ...others] = parts.map(({ batcher }) => batcher.engine);
     if (!engine.hasStoreOf(others)) this.#goApart();
@@ -52,19 +59,8 @@ class Combination {
     this.waiting = new Waiting({
       parts,
       clock: this.clock,
-      attempt: (action, calls) =>
-        this.decide(
-          action,
-          calls.map(
-            (call) => new Call(action, call.policy, call.identifier, call.amount, call.limits),
-          ),
-        ),
-      giveBack: (result) =>
-        Promise.all(
-          this.admissionsOf(/** @type {CombinedCall} */ (Call.behind(result))).map(
-            (admission, index) => parts[index].giveBack(admission, Infinity, this.routeOf(index)),
-          ),
-        ),
+      decide: (action, calls) => this.decide(action, calls),
+      giveBack: (result) => this.#giveBack(/** @type {CombinedCall} */ (Call.behind(result))),
     });
     parts.forEach((part) => part.join(this));
   }
@@ -132,6 +128,14 @@ class Combination {
     }
   }
 
+  /** @param {CombinedCall} call */
+  #giveBack(call) {
+    const refunds = this.admissionsOf(call).map((admission, index) =>
+      this.parts[index].giveBack(admission, Infinity, this.routeOf(index)),
+    );
+    return Promise.all(refunds);
+  }
+
   /**
    * @param {number} index
    * @returns {Route}
@@ -188,8 +192,8 @@ class Combination {
       'NOT_ATOMIC',
       `The parts ${this.names.join(', ')} can't be decided in one step, so they are charged in ` +
         'turn. That never admits too much, but can refuse a call that would have fitted. Give ' +
-        'them different prefixes, the same redisUrl or redisClient, not a sharding proxy, and on a cluster one hash ' +
-        'tag in their prefixes, such as "{quota}user" and "{quota}tenant".',
+        'them different prefixes, the same redisUrl or redisClient, not a sharding proxy, and on ' +
+        'a cluster one hash tag in their prefixes, such as "{quota}user" and "{quota}tenant".',
     );
   }
 }

@@ -10,8 +10,8 @@ const { isRecord } = require('../options/input');
 const policy = require('../options/policy');
 const { Combination } = require('./combination');
 const { internalsOf } = require('./limiter');
-const { admissionBehind, retryAfterMs } = require('./internals');
 const { readReceipt } = require('./receipt');
+const { admissionBehind, retryAfterMs } = require('./results');
 
 /** @import * as api from '../../index' */
 /** @import { CombinedCall } from '../bridge/call' */
@@ -62,7 +62,8 @@ class CombinedLimiter {
    * @returns {Promise<any>}
    */
   async reserve(identifiers, options) {
-    const [combination, calls] = [this.#combination, this.#callsFor(RESERVE, identifiers, options)];
+    const combination = this.#combination;
+    const calls = this.#callsFor(RESERVE, identifiers, options);
     const result = await this.#observe(combination.decide(RESERVE, calls), calls);
     if (!result.allowed) return result;
     const admissions = combination.admissionsOf(/** @type {CombinedCall} */ (Call.behind(result)));

@@ -15,7 +15,7 @@ class Fairness {
   #losses = 1;
   /** The key counts as full until a window after it last had no room. */
   #fullUntil = -Infinity;
-  /** The part of the limit that was won since the last pause. */
+  /** The fraction of the limit that was won since the last pause. */
   #won = 0;
   #pausedUntil = -Infinity;
   #clock;

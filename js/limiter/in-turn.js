@@ -18,7 +18,11 @@ const { PEEK, RESERVE, TAKE } = require('../bridge/native');
 async function decideInTurn(parts, routes, call) {
   /** @type {RateLimitResult[]} */
   const results = [];
-  let [allowed, failed] = [true, true];
+  let allowed = true;
+  const giveBack = () =>
+    Promise.allSettled(
+      parts.map((part, index) => part.giveBack(call.parts[index], Infinity, routes[index])),
+    );
   call.wentApart = true;
   try {
     const order = mayBlockWrongly(parts, call) ? await refusersFirst(routes, call) : parts.keys();
@@ -28,14 +32,11 @@ async function decideInTurn(parts, routes, call) {
       results[index] = await routes[index](allowed ? own : peekOf(own));
       allowed &&= results[index].allowed;
     }
-    failed = false;
-  } finally {
-    if (!allowed || failed) {
-      await Promise.allSettled(
-        parts.map((part, index) => part.giveBack(call.parts[index], Infinity, routes[index])),
-      );
-    }
+  } catch (error) {
+    await giveBack();
+    throw error;
   }
+  if (!allowed) await giveBack();
   return merge(call, results, allowed);
 }
 

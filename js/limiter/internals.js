@@ -7,7 +7,7 @@ const { Call } = require('../bridge/call');
 const { getHost } = require('../bridge/host');
 const native = require('../bridge/native');
 const { Relay, closeClient } = require('../bridge/relay');
-const { codedError, invalidArgument, invalidOption, messageOf } = require('../errors');
+const { closedError, invalidOption, messageOf } = require('../errors');
 const { readIdentifier } = require('../options/identifier');
 const { MONOTONIC, TIME_OF_DAY } = require('./clocks');
 const { writeReceipt } = require('./receipt');
@@ -18,29 +18,10 @@ const { Waiting } = require('./waiting');
 /** @import { Stamp } from '../bridge/call' */
 /** @import { Demand } from '../options/policy' */
 /** @import { Settings } from '../options/settings' */
-/** @import { Clock } from './clocks' */
 /** @import { Receipt } from './receipt' */
 
 /** @typedef {{ waiting: Waiting, close(): Promise<void> }} Combination */
 /** @typedef {(call: Call) => Promise<any>} Route The engine that a change goes through. */
-
-const closedError = () => codedError('ERR_RATE_LIMIT_CLOSED', 'The limiter is disconnected');
-
-/**
- * @param {api.RateLimitResult} result
- * @param {Stamp | undefined} lastStamp For a copy of a result, which has none of its own.
- * @param {Clock} clock
- */
-function retryAfterMs(result, lastStamp, clock) {
-  if (typeof result?.allowed !== 'boolean' || !Number.isFinite(result.resetTime)) {
-    throw invalidArgument('result must be the result of a decision');
-  }
-  if (result.allowed) return 0;
-  if (result.neverFits) return Infinity;
-  const stamp = clock.isStoreClock ? undefined : (Call.behind(result)?.stamp ?? lastStamp);
-  const now = stamp ? stamp.at + clock.now() - stamp.heardAt : Date.now();
-  return Math.max(0, Math.ceil(result.resetTime - now));
-}
 
 class Internals {
   isClosed = false;
@@ -69,8 +50,7 @@ class Internals {
     this.waiting = new Waiting({
       parts: [this],
       clock: this.clock,
-      attempt: (action, [{ identifier, amount, limits }]) =>
-        this.submit(new Call(action, policy, identifier, amount, limits)),
+      decide: (_action, [call]) => this.submit(call),
       giveBack: (result) => this.giveBack(/** @type {Call} */ (Call.behind(result)), Infinity),
     });
     this.reporter.warnOfSetUp(this.batcher.engine.doubts());
@@ -220,20 +200,4 @@ class Internals {
   }
 }
 
-/**
- * The call behind a result that was allowed.
- *
- * @param {api.RateLimitResult} result
- * @param {object} policy
- */
-function admissionBehind(result, policy) {
-  const call = Call.behind(result);
-  if (call?.policy === policy) return call;
-  throw invalidArgument(
-    call
-      ? "result is another limiter's. A later middleware replaces req.rateLimit, so keep the result before it runs"
-      : 'result must be the object that this limiter returned, not a copy',
-  );
-}
-
-module.exports = { Internals, admissionBehind, closedError, retryAfterMs };
+module.exports = { Internals };

@@ -6,8 +6,9 @@ const { invalidArgument, invalidOption } = require('../errors');
 const { readIdentifier } = require('../options/identifier');
 const { ONE_UNIT, WAITING_OPTIONS, readDuration, readUnits } = require('../options/policy');
 const { readOptions } = require('../options/settings');
-const { Internals, admissionBehind, retryAfterMs } = require('./internals');
+const { Internals } = require('./internals');
 const { readReceipt } = require('./receipt');
+const { admissionBehind, retryAfterMs } = require('./results');
 
 /** @import * as api from '../../index' */
 
@@ -118,10 +119,8 @@ class RateLimiter {
    */
   async settle(receipt, cost) {
     const internals = this.#internals;
-    const [admission, units] = [
-      readReceipt(internals.settings.prefix, receipt),
-      readUnits(cost, 'cost', 0),
-    ];
+    const admission = readReceipt(internals.settings.prefix, receipt);
+    const units = readUnits(cost, 'cost', 0);
     internals.requireOpen();
     await internals.settle(admission, units);
   }

@@ -148,7 +148,8 @@ class Reporter {
    */
   #reportOutage(error, fresh, source) {
     const { onError, fallback } = this.#settings;
-    const [wasDown, isKnown] = [this.isDown, [...this.#failing.values()].includes(error.code)];
+    const wasDown = this.isDown;
+    const isKnown = [...this.#failing.values()].includes(error.code);
     this.#failing.set(source, error.code);
     if (isKnown) return;
     if (fresh) this.#toldOfBacklog = false;

@@ -87,8 +87,10 @@ class WaiterQueue {
   }
 
   async #run() {
-    for (let front, count = 1; (front = this.#waiters.first);) {
-      const [cost, askedAt] = [costOf(front), this.#clock.now()];
+    let count = 1;
+    for (let front = this.#waiters.first; front; front = this.#waiters.first) {
+      const cost = costOf(front);
+      const askedAt = this.#clock.now();
       const pausedUntil = this.#fairness.takePause();
       if (askedAt < pausedUntil && pausedUntil < front.deadline) {
         await this.#sleep(pausedUntil - askedAt);
@@ -149,16 +151,18 @@ class WaiterQueue {
    * @param {RateLimitResult} [claimants] With this denial ahead of it, it only gets its figures.
    */
   async #ask(asked, claims, claimants) {
-    const [waiting, { attempt, giveBack }] = [this.#waiting, this.#waiting.decider];
+    const waiting = this.#waiting;
     const action = claimants ? PEEK : claims ? CLAIM : WAIT;
     this.#asking = new Set(asked);
     waiting.asking += asked.length;
-    const outcomes = await Promise.allSettled(asked.map(({ calls }) => attempt(action, calls)));
+    const attempts = asked.map(({ calls }) => waiting.attempt(action, calls));
+    const outcomes = await Promise.allSettled(attempts);
     waiting.asking -= asked.length;
     const results = outcomes.flatMap((outcome) => ('value' in outcome ? outcome.value : []));
     if (claimants) results.forEach((result) => holdBack(result, claimants.resetTime));
     const admissions = results.filter(({ allowed }) => allowed);
-    const [admission, denial] = [admissions.at(-1), results.findLast(({ allowed }) => !allowed)];
+    const admission = admissions.at(-1);
+    const denial = results.findLast(({ allowed }) => !allowed);
     const admitted = admissions.length;
     const failure = outcomes.find((outcome) => 'reason' in outcome);
     for (const waiter of asked.filter(({ signal }) => !signal?.aborted)) {
@@ -166,7 +170,7 @@ class WaiterQueue {
       if (own) this.#finish(waiter, own);
       else if (failure) this.#finish(waiter, Promise.reject(failure.reason));
     }
-    if (admissions.length > 0) await Promise.allSettled(admissions.map(giveBack));
+    if (admissions.length > 0) await Promise.allSettled(admissions.map(waiting.decider.giveBack));
     this.#asking.clear();
     for (const waiter of asked) {
       if (waiter.signal?.aborted) this.cancel(waiter, waiter.signal.reason);
@@ -194,7 +198,8 @@ class WaiterQueue {
    */
   #refuse(refusal, part) {
     const { denial, opensAt, demand, claims } = refusal;
-    const [before, key, now] = [this.#refusal, this.#keys[part], this.#clock.now()];
+    const before = this.#refusal;
+    const now = this.#clock.now();
     const isLater = before?.demand === demand && denial.resetTime > before.denial.resetTime;
     if (!denial.degraded) this.#fairness.onDenial(opensAt, isLater);
     this.#refusal = refusal;
@@ -204,8 +209,10 @@ class WaiterQueue {
     }
     if (this.#waiters.first?.demand !== demand) return 0;
     this.#judge(refusal);
+    const key = this.#keys[part];
     if (key !== this.#refusedBy) this.#refusedBy?.remove(this, 0);
-    (this.#refusedBy = key).refused.add(this);
+    this.#refusedBy = key;
+    key.refused.add(this);
     if (key.refused.first !== this) return Infinity;
     const ms = Math.max(1, opensAt + this.#fairness.delay - now);
     return claims ? Math.min(ms, CLAIM_RENEWAL_MS) : ms;

@@ -2,15 +2,15 @@
 
 // Who is waiting for a slot. Each identifier has a queue, and only its front asks the store.
 
+const { Call } = require('../bridge/call');
 const { WAIT } = require('../bridge/native');
-const { codedError, invalidArgument } = require('../errors');
-const { toNumber } = require('../options/input');
+const { codedError } = require('../errors');
+const { readWaitOptions } = require('../options/policy');
 const { AwaitedKey } = require('./awaited-key');
 const { Fairness } = require('./fairness');
 const { WaiterQueue } = require('./waiter-queue');
 
 /** @import { RateLimitResult } from '../../index' */
-/** @import { Call } from '../bridge/call' */
 /** @import { Clock } from './clocks' */
 /** @import { Internals } from './internals' */
 
@@ -18,7 +18,7 @@ const { WaiterQueue } = require('./waiter-queue');
  * @typedef {object} Decider
  * @property {Internals[]} parts
  * @property {Clock} clock
- * @property {(action: number, calls: Call[]) => Promise<RateLimitResult>} attempt
+ * @property {(action: number, calls: Call[]) => Promise<RateLimitResult>} decide
  * @property {(result: RateLimitResult) => Promise<unknown>} giveBack
  */
 
@@ -35,17 +35,6 @@ const { WaiterQueue } = require('./waiter-queue');
 
 const MOST_WAITERS = 250_000;
 const MOST_REMEMBERED = 1000;
-
-/** @param {any} options */
-function readWaitOptions(options) {
-  const { signal = undefined, maxWaitMs = Infinity } = options ?? {};
-  if (signal !== undefined && signal !== null && typeof signal.addEventListener !== 'function') {
-    throw invalidArgument("signal must be an AbortSignal, such as a controller's signal");
-  }
-  const longest = toNumber(maxWaitMs);
-  if (!(longest >= 0)) throw invalidArgument('maxWaitMs must be a number from 0');
-  return { signal: /** @type {AbortSignal | undefined} */ (signal ?? undefined), longest };
-}
 
 /** @param {Call} call */
 const neverFits = ({ amount, limits, policy }) =>
@@ -102,7 +91,10 @@ class Waiting {
     const { signal, longest } = readWaitOptions(options);
     if (signal?.aborted) throw signal.reason;
     if (calls.some(neverFits)) {
-      return this.decider.attempt(WAIT, calls).then((denial) => (this.#count(denial), denial));
+      return this.attempt(WAIT, calls).then((denial) => {
+        this.#count(denial);
+        return denial;
+      });
     }
     if (this.count >= MOST_WAITERS) {
       throw codedError(
@@ -123,6 +115,20 @@ class Waiting {
       if (signal) this.#bySignal.get(signal)?.add(waiter);
       queue.add(waiter);
     });
+  }
+
+  /**
+   * Asks the store once. A call is good for one answer, so it sends copies.
+   *
+   * @param {number} action
+   * @param {Call[]} calls
+   */
+  attempt(action, calls) {
+    const copies = calls.map(
+      ({ policy, identifier, amount, limits }) =>
+        new Call(action, policy, identifier, amount, limits),
+    );
+    return this.decider.decide(action, copies);
   }
 
   /**

@@ -14,11 +14,13 @@ const list = (names) => names.map((name) => JSON.stringify(name)).join(', ');
  * @param {string} what
  * @param {string[]} names
  */
-function inOrder(values, what, names, refuse = invalidArgument) {
-  if (Symbol.iterator in values) throw refuse(`${what} must be a plain object`);
+function inOrder(values, what, names) {
+  if (Symbol.iterator in values) throw invalidArgument(`${what} must be a plain object`);
   for (const name in values) {
     if (names.includes(name)) continue;
-    throw refuse(`${what} names ${JSON.stringify(name)}, but the parts are ${list(names)}`);
+    throw invalidArgument(
+      `${what} names ${JSON.stringify(name)}, but the parts are ${list(names)}`,
+    );
   }
   return names.map((name) => (Object.hasOwn(values, name) ? values[name] : undefined));
 }

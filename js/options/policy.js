@@ -16,6 +16,7 @@ const { isRecord, optionsIn, toNumber, warnOfUnknown, wholeNumber } = require('.
 /** @typedef {{ cost: number, limits: number[] | undefined }} Demand */
 
 const MOST_LIMITS = 16;
+const MOST_WARNINGS = 16;
 const CALL_OPTIONS = ['cost', 'maxRequests'];
 const WAITING_OPTIONS = [...CALL_OPTIONS, 'signal', 'maxWaitMs'];
 const LONGEST_NAME = 256;
@@ -67,6 +68,11 @@ function readName(name, path) {
   throw invalidOption(`${path} must be a string of 1 to ${LONGEST_NAME} characters`);
 }
 
+/** @param {Record<string, unknown>} options */
+function readLoneLimit({ name, windowSize = 60, maxRequests = 10 }) {
+  return readWindow(readName(name ?? 'default', 'name'), windowSize, maxRequests, '');
+}
+
 /** @param {unknown} limits */
 function readLimits(limits) {
   if (!Array.isArray(limits) || limits.length < 1 || limits.length > MOST_LIMITS) {
@@ -108,11 +114,22 @@ function readCallOptions(options, owner, known) {
   for (const name in options) {
     if (known.includes(name)) continue;
     const names = warned.get(owner) ?? new Set();
-    if (names.has(name) || names.size >= MOST_LIMITS) continue;
+    if (names.has(name) || names.size >= MOST_WARNINGS) continue;
     warned.set(owner, names.add(name));
     warnOfUnknown(name, "a call's options");
   }
   return options;
+}
+
+/** @param {any} options */
+function readWaitOptions(options) {
+  const { signal, maxWaitMs = Infinity } = options ?? {};
+  if (signal !== undefined && signal !== null && typeof signal.addEventListener !== 'function') {
+    throw invalidArgument("signal must be an AbortSignal, such as a controller's signal");
+  }
+  const longest = toNumber(maxWaitMs);
+  if (!(longest >= 0)) throw invalidArgument('maxWaitMs must be a number from 0');
+  return { signal: /** @type {AbortSignal | undefined} */ (signal ?? undefined), longest };
 }
 
 class Policy {
@@ -126,18 +143,9 @@ class Policy {
     if (this.named && name !== undefined) {
       throw invalidOption('name is for a lone limit: each of limits has its own');
     }
-    const orDefault = (/** @type {unknown} */ value, /** @type {number} */ byDefault) =>
-      value === undefined ? byDefault : value;
     this.windows = this.named
       ? readLimits(limits)
-      : [
-          readWindow(
-            readName(name ?? 'default', 'name'),
-            orDefault(windowSize, 60),
-            orDefault(maxRequests, 10),
-            '',
-          ),
-        ];
+      : [readLoneLimit({ name, windowSize, maxRequests })];
     const blocks = toNumber(blockDuration ?? 0) !== 0;
     this.blockMs = blocks ? readDuration(blockDuration, 'blockDuration').lengthMs : 0;
   }
@@ -185,4 +193,5 @@ module.exports = {
   readDuration,
   readName,
   readUnits,
+  readWaitOptions,
 };

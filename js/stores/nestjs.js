@@ -3,7 +3,7 @@
 // A storage for @nestjs/throttler.
 
 const { invalidOption } = require('../errors');
-const { msUntil } = require('../http/headers');
+const { retryAfterSeconds } = require('../http/headers');
 const { createRateLimiter } = require('../limiter/limiter');
 const { hitsOf } = require('./hits');
 const { readLimit, readMilliseconds, readStoreOptions } = require('./options');
@@ -45,7 +45,7 @@ class SlidingWindowThrottlerStorage {
     // An app's own generateKey may give several throttlers one key.
     const identifier = `${encodeURIComponent(throttlerName)}:${key}`;
     const result = await limiter.limit(identifier, { maxRequests });
-    const seconds = Math.max(1, Math.ceil(msUntil(result, result.resetTime) / 1000));
+    const seconds = retryAfterSeconds(result);
     return {
       totalHits: hitsOf(result),
       timeToExpire: seconds,
