@@ -9,9 +9,9 @@ const { identifierFor, overridesByPart, unitsByPart } = require('../options/by-p
 const { isRecord } = require('../options/input');
 const policy = require('../options/policy');
 const { Combination } = require('./combination');
-const { partOf } = require('./limiter');
-const { admissionBehind, retryAfterMs } = require('./part');
+const { internalsOf } = require('./limiter');
 const { readReceipt } = require('./receipt');
+const { admissionBehind, retryAfterMs } = require('./results');
 
 /** @import * as api from '../../index' */
 /** @import { CombinedCall } from '../bridge/call' */
@@ -62,7 +62,8 @@ class CombinedLimiter {
    * @returns {Promise<any>}
    */
   async reserve(identifiers, options) {
-    const [combination, calls] = [this.#combination, this.#callsFor(RESERVE, identifiers, options)];
+    const combination = this.#combination;
+    const calls = this.#callsFor(RESERVE, identifiers, options);
     const result = await this.#observe(combination.decide(RESERVE, calls), calls);
     if (!result.allowed) return result;
     const admissions = combination.admissionsOf(/** @type {CombinedCall} */ (Call.behind(result)));
@@ -162,14 +163,14 @@ class CombinedLimiter {
 
 /** @param {unknown} limiters */
 function combineLimiters(limiters) {
-  const entries = isRecord(limiters) && !partOf(limiters) ? Object.entries(limiters) : [];
+  const entries = isRecord(limiters) && !internalsOf(limiters) ? Object.entries(limiters) : [];
   if (entries.length < 1 || entries.length > MOST_LIMITS) {
     throw invalidOption(
       `combineLimiters takes 1 to ${MOST_LIMITS} limiters by name, such as { user, tenant }`,
     );
   }
   const parts = entries.map(([name, limiter]) => {
-    const part = partOf(limiter);
+    const part = internalsOf(limiter);
     if (!part)
       throw invalidOption(`The part ${JSON.stringify(name)} must come from createRateLimiter`);
     part.requireOpen();

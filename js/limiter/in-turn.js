@@ -8,17 +8,21 @@ const { PEEK, RESERVE, TAKE } = require('../bridge/native');
 
 /** @import { RateLimitResult } from '../../index' */
 /** @import { CombinedCall } from '../bridge/call' */
-/** @import { Part, Route } from './part' */
+/** @import { Internals, Route } from './internals' */
 
 /**
- * @param {Part[]} parts
+ * @param {Internals[]} parts
  * @param {Route[]} routes
  * @param {CombinedCall} call
  */
 async function decideInTurn(parts, routes, call) {
   /** @type {RateLimitResult[]} */
   const results = [];
-  let [allowed, failed] = [true, true];
+  let allowed = true;
+  const giveBack = () =>
+    Promise.allSettled(
+      parts.map((part, index) => part.giveBack(call.parts[index], Infinity, routes[index])),
+    );
   call.wentApart = true;
   try {
     const order = mayBlockWrongly(parts, call) ? await refusersFirst(routes, call) : parts.keys();
@@ -28,14 +32,11 @@ async function decideInTurn(parts, routes, call) {
       results[index] = await routes[index](allowed ? own : peekOf(own));
       allowed &&= results[index].allowed;
     }
-    failed = false;
-  } finally {
-    if (!allowed || failed) {
-      await Promise.allSettled(
-        parts.map((part, index) => part.giveBack(call.parts[index], Infinity, routes[index])),
-      );
-    }
+  } catch (error) {
+    await giveBack();
+    throw error;
   }
+  if (!allowed) await giveBack();
   return merge(call, results, allowed);
 }
 
@@ -46,7 +47,7 @@ const peekOf = ({ policy, identifier, amount, limits }) =>
 /**
  * Charges that are about to be given back could fill a part, and start its block.
  *
- * @param {Part[]} parts
+ * @param {Internals[]} parts
  * @param {CombinedCall} call
  */
 const mayBlockWrongly = (parts, { action }) =>
