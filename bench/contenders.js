@@ -10,7 +10,7 @@ const { RateLimiterRedis } = require('rate-limiter-flexible');
 const { createClient, createCluster } = require('redis');
 
 /** @typedef {{ url: string, isCluster?: boolean, baseline?: string }} Setup */
-/** @typedef {{ prefix: string, windowSize: number, limit: number, cost?: number }} Policy */
+/** @typedef {{ prefix: string, windowSize: number, limit: number, cost?: number, burst?: boolean }} Policy */
 
 /**
  * @typedef {object} Limiter
@@ -64,12 +64,16 @@ function slidingWindow(library, store) {
   /** @type {any[]} */
   const opened = [];
   return {
-    limiter({ prefix, windowSize, limit, cost = 1 }) {
+    limiter({ prefix, windowSize, limit, cost = 1, burst }) {
+      const window = { windowSize, maxRequests: limit * cost };
+      const limits = [
+        { ...window, name: 'burst', windowSize: 1 },
+        { ...window, name: 'main' },
+      ];
       const inner = library.createRateLimiter({
         ...store,
         prefix,
-        windowSize,
-        maxRequests: limit * cost,
+        ...(burst ? { limits } : window),
       });
       const usual = cost > 1 ? { cost } : undefined;
       opened.push(inner);

@@ -11,6 +11,7 @@
  * @property {number} warmUpMs
  * @property {string[]} peers Those that can come first.
  * @property {number} [cost] For ours, whose limit grows with it. The peers stay at 1.
+ * @property {boolean} [burst] For ours, a window of 1 s too. The peers stay at one window.
  * @property {Record<string, { keys: number, limit: number }>} [parts] One decision over them all.
  * @property {number} [processes] A fleet, which is judged by Redis's CPU time and not by its rate.
  * @property {boolean} [http]
@@ -39,6 +40,7 @@ const LOADS = {
   spread: { ...SPREAD, title: '256 in flight, 10,000 keys', peers: ['rlr-node-redis', 'original'] },
   expiring: { ...SPREAD, ...EXPIRING, title: '10,000 keys, 1 s window' },
   cost: { ...SPREAD, title: '10,000 keys at cost 7 (peers at cost 1)', cost: 7 },
+  windows: { ...SPREAD, title: '10,000 keys, two windows (peers with one)', burst: true },
   long: { ...SPREAD, title: '200 keys, so long logs', keys: 200, limit: NO_LIMIT, warmUpMs: 600 },
   full: {
     ...SPREAD,

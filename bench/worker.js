@@ -50,8 +50,8 @@ async function open(name, setup, nextLoad, firstCall) {
 
 /** @param {number} [cost] */
 async function openSingle(cost) {
-  const { expect, limit, windowSize } = load;
-  limiter = await contender.limiter({ prefix: 'rl', windowSize, limit, cost });
+  const { expect, limit, windowSize, burst } = load;
+  limiter = await contender.limiter({ prefix: 'rl', windowSize, limit, cost, burst });
   const { remainingIn } = limiter;
   decide = limiter.decide;
   keys = Array.from({ length: load.keys }, (_, index) => `user:${index}`);

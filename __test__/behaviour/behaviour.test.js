@@ -28,7 +28,7 @@ describeBehaviour('ioredis with no offline queue', () =>
 );
 describeBehaviour('node-redis 4', () => onNodeRedis(url(), {}, 4));
 describeBehaviour('node-redis 4 in legacy mode', () => onNodeRedis(url(), { legacyMode: true }, 4));
-describeBehaviour('node-redis 5', () => onNodeRedis(url(), {}, 5));
+describeBehaviour('node-redis 5', () => onNodeRedis(url(), {}, 5), STORAGES);
 describeBehaviour('node-redis 6', () => onNodeRedis(url()), STORAGES);
 describeBehaviour('node-redis with a key prefix, mapped types and no offline queue', () => {
   const { BLOB_STRING, NUMBER } = nodeRedis[6].RESP_TYPES;

@@ -138,6 +138,40 @@ describe.each(Object.keys(SCRIPTS))('the %s script', (name) => {
   });
 });
 
+describe('the compact script, with one step for many keys', () => {
+  const HEADER = [0, 60_000, 0, 1, 60_000, 5];
+  const member = (counter) => `500000000000100000${counter}`;
+  const usedIn = (answer) => (typeof answer === 'number' ? answer : answer[0][4]);
+
+  async function send(name, keys, ...step) {
+    const { admin } = redis.current;
+    const [, ...answers] = await admin.eval(SCRIPTS[name], keys.length, keys, HEADER, step);
+    return answers;
+  }
+
+  beforeEach(() => redis.current.admin.flushall());
+
+  test('charges a key that comes twice once', async () => {
+    const keys = range(60).map((index) => `twice:${index % 7}`);
+    for (const round of range(3)) {
+      const answers = await send('compact', keys, member(round));
+      expect(answers.map(usedIn)).toEqual(keys.map(() => round));
+    }
+    expect((await send('compact', keys, 'peek', 1, 5)).map(usedIn)).toEqual(keys.map(() => 3));
+  });
+
+  test('takes no key of another type for a new one', async () => {
+    const { admin } = redis.current;
+    await send('sorted-set', ['set'], 'take', 3, 5, 1, '6000000000001000001');
+    await admin.rpush('list', 'kept');
+    await admin.set('empty', '');
+    const answers = await send('compact', ['a', 'b', 'set', 'list', 'empty', 'c'], member(0));
+    const refused = ['error', expect.stringContaining('WRONGTYPE')];
+    expect(answers).toEqual([0, 0, 3, refused, refused, 0]);
+    expect([await admin.lrange('list', 0, -1), await admin.get('empty')]).toEqual([['kept'], '']);
+  });
+});
+
 test.each(['sorted-set', 'compact'])(
   'a caller of the %s script shares a compact quota',
   async (name) => {

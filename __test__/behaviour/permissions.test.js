@@ -7,7 +7,16 @@ const fs = require('node:fs');
 const { combineLimiters } = require('../..');
 const { startRedis } = require('../support/servers/server');
 const { describeBehaviour } = require('../support/behaviour');
-const { coded, failureOf, useLimiters, useShared, useWarnings } = require('../support/limiters');
+const {
+  atOnce,
+  coded,
+  failureOf,
+  inTurn,
+  pick,
+  useLimiters,
+  useShared,
+  useWarnings,
+} = require('../support/limiters');
 
 const MANUAL = fs.readFileSync(require.resolve('../../docs/operations.md'), 'utf8');
 
@@ -33,8 +42,19 @@ describeBehaviour('the compact ACL line', () => ({ options: as('compact'), stop(
   'compact',
 ]);
 
+const { create } = useLimiters();
+
+test('compact storage decides a batch without MGET', async () => {
+  const [, rules] = /^ACL SETUSER compact (.*)$/m.exec(MANUAL.replaceAll(' +pexpiretime', ''));
+  await redis.current.admin.call('ACL', 'SETUSER', 'slower', ...rules.split(' '), '-mget');
+  const limiter = create({ ...as('slower'), storage: 'compact' });
+  const rounds = await inTurn(3, () => atOnce(40, (id) => limiter.limit(id)));
+  expect(rounds.map((results) => pick(results, 'remaining'))).toEqual(
+    [9, 8, 7].map((remaining) => Array(40).fill(remaining)),
+  );
+});
+
 describe('with a sorted set that has a cost and an open receipt', () => {
-  const { create } = useLimiters();
   useWarnings();
 
   async function setUp(user) {

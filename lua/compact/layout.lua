@@ -17,6 +17,7 @@ local LONGEST_GROWN = 1700
 local EXPIRY_SLACK = 32
 -- Reading this many bytes takes as long as one more command.
 local MOST_READ_AT_FIRST = 400
+-- Up to about this size, a whole value from MGET costs less than its end from GETRANGE.
 local SHORT_RECORDS_SIZE, KEYS_READ_AHEAD = 160, 21
 
 -- A note outlives its step's deadline by 5 s.

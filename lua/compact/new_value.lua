@@ -1,4 +1,4 @@
--- The value of a key's first admission.
+-- The value of a key's first admission, if it has none.
 local expiry
 at, count = 0, 0
 -- #include compact/next_expiry.lua

@@ -1,5 +1,5 @@
 -- Reads the fields at the end of `piece`. Each field read costs time, so some are read as one. Most
--- keys are of the kind that the one before was.
+-- keys are of the kind that the one before was. It leaves `born` unset if there are no fields.
 local size = #piece
 local newest, lastWriter, counters, _, oldest, expiredTotal, born, expiryAndCount, tallies, kind
 if size >= tailSize then
