@@ -28,14 +28,14 @@ local NOTE, NOTE_SIZE, RANGE_SIZE = '>I6I3I3I4BI2', 19, 6
 local EXACT_RECORDS, RECORDS_BETWEEN_MERGES, MOST_EXPIRED_RECORDS = 100, 64, 32
 local LONGEST_GROWN = 1700
 local EXPIRY_SLACK = 32
-local MOST_READ_AT_FIRST = 400
-local SHORT_RECORDS_SIZE, KEYS_READ_AHEAD = 160, 21
 local noteLife = 3
 while deadline > now + 3000 and 2 ^ noteLife * 1000 < deadline - now + 5000 do
   noteLife = noteLife + 1
 end
 local finished = true
 do
+  local MOST_READ_AT_FIRST = 400
+  local SHORT_RECORDS_SIZE, KEYS_READ_AHEAD = 160, 21
   local key, piece, retention, room, units, note, writer, counter, firstWriter, lowestCounter
   local used, bytes, offset, expiryText, at, count, total, firstCounter
   local shapeKind, record, recordSize, timesBelow, totalsBelow =
@@ -186,18 +186,18 @@ do
               newest, total = read(record, piece, recordsEnd - recordSize + 1)
               local notesEnd = recordsEnd + notesSize
               local own = string.find(piece, sub(note, 1, 6), recordsEnd + 1, true)
-              local position = own or recordsEnd + 1
-              if position + NOTE_SIZE > notesEnd + 1 then
+              local noteAt = own or recordsEnd + 1
+              if noteAt + NOTE_SIZE > notesEnd + 1 then
                 break
               end
-              local ownFirst, ownLast, madeAt, life, ranges = read('>I3I3IBH', piece, position + 6)
+              local ownFirst, ownLast, madeAt, life, ranges = read('>I3I3IBH', piece, noteAt + 6)
               local isOver = (now - madeAt + 2 ^ 22) % 2 ^ 32 >= 2 ^ life * 1000 + 2 ^ 22
               if ranges > 0 or isOver and notesSize > 8 * NOTE_SIZE then
                 break
               end
               first, last = ownFirst, own and ownLast or -1
               earlierNotes = own and own > recordsEnd + 1 and sub(piece, recordsEnd + 1, own - 1) or ''
-              laterNotes = sub(piece, (own or isOver) and position + NOTE_SIZE or position, notesEnd)
+              laterNotes = sub(piece, (own or isOver) and noteAt + NOTE_SIZE or noteAt, notesEnd)
             end
             if last >= counter or newest > at or at >= timesBelow or total + units >= totalsBelow then
               break -- the first means that the step was sent before
@@ -459,18 +459,18 @@ do
             newest, total = read(record, piece, recordsEnd - recordSize + 1)
             local notesEnd = recordsEnd + notesSize
             local own = string.find(piece, sub(note, 1, 6), recordsEnd + 1, true)
-            local position = own or recordsEnd + 1
-            if position + NOTE_SIZE > notesEnd + 1 then
+            local noteAt = own or recordsEnd + 1
+            if noteAt + NOTE_SIZE > notesEnd + 1 then
               break
             end
-            local ownFirst, ownLast, madeAt, life, ranges = read('>I3I3IBH', piece, position + 6)
+            local ownFirst, ownLast, madeAt, life, ranges = read('>I3I3IBH', piece, noteAt + 6)
             local isOver = (now - madeAt + 2 ^ 22) % 2 ^ 32 >= 2 ^ life * 1000 + 2 ^ 22
             if ranges > 0 or isOver and notesSize > 8 * NOTE_SIZE then
               break
             end
             first, last = ownFirst, own and ownLast or -1
             earlierNotes = own and own > recordsEnd + 1 and sub(piece, recordsEnd + 1, own - 1) or ''
-            laterNotes = sub(piece, (own or isOver) and position + NOTE_SIZE or position, notesEnd)
+            laterNotes = sub(piece, (own or isOver) and noteAt + NOTE_SIZE or noteAt, notesEnd)
           end
           if last >= counter or newest > at or at >= timesBelow or total + units >= totalsBelow then
             break -- the first means that the step was sent before

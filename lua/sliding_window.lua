@@ -173,8 +173,6 @@ local function loadCompact()
   local EXACT_RECORDS, RECORDS_BETWEEN_MERGES, MOST_EXPIRED_RECORDS = 100, 64, 32
   local LONGEST_GROWN = 1700
   local EXPIRY_SLACK = 32
-  local MOST_READ_AT_FIRST = 400
-  local SHORT_RECORDS_SIZE, KEYS_READ_AHEAD = 160, 21
   local noteLife = 3
   while deadline > now + 3000 and 2 ^ noteLife * 1000 < deadline - now + 5000 do
     noteLife = noteLife + 1

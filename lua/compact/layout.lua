@@ -15,10 +15,6 @@ local EXACT_RECORDS, RECORDS_BETWEEN_MERGES, MOST_EXPIRED_RECORDS = 100, 64, 32
 local LONGEST_GROWN = 1700
 -- A key outlasts its last admission by this part of the retention, so that it is seldom renewed.
 local EXPIRY_SLACK = 32
--- Reading this many bytes takes as long as one more command.
-local MOST_READ_AT_FIRST = 400
--- Up to about this size, a whole value from MGET costs less than its end from GETRANGE.
-local SHORT_RECORDS_SIZE, KEYS_READ_AHEAD = 160, 21
 
 -- A note outlives its step's deadline by 5 s.
 local noteLife = 3
