@@ -35,7 +35,7 @@ end
 local finished = true
 do
   local MOST_READ_AT_FIRST = 400
-  local SHORT_RECORDS_SIZE, KEYS_READ_AHEAD = 160, 21
+  local SHORT_RECORDS_SIZE, KEYS_READ_AHEAD = 160, 63
   local key, piece, retention, room, units, note, writer, counter, firstWriter, lowestCounter
   local used, bytes, offset, expiryText, at, count, total, firstCounter
   local shapeKind, record, recordSize, timesBelow, totalsBelow =

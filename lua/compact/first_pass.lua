@@ -5,7 +5,7 @@ do
   -- Reading this many bytes takes as long as one more command.
   local MOST_READ_AT_FIRST = 400
   -- Up to about this size, a whole value from MGET costs less than its end from GETRANGE.
-  local SHORT_RECORDS_SIZE, KEYS_READ_AHEAD = 160, 21
+  local SHORT_RECORDS_SIZE, KEYS_READ_AHEAD = 160, 63
 
   -- What compact/append.lua takes, gives, and keeps from one key to the next.
   local key, piece, retention, room, units, note, writer, counter, firstWriter, lowestCounter
