@@ -77,7 +77,6 @@ async function runCases(server, { cost, halved = false }, entries, repeats) {
   const open = (/** @type {object} */ more) =>
     createRateLimiter({ ...common, denyCache: false, ...more });
   const hourly = open({ windowSize: 3600 });
-  const compact = open({ windowSize: 3600, storage: 'compact' });
   // The whole log is older than this one's window.
   const brief = open({ windowSize: 60, prefix: 'old' });
 
@@ -115,6 +114,25 @@ async function runCases(server, { cost, halved = false }, entries, repeats) {
         assert.equal(await hourly.refund(await admit(hourly, used)), cost);
     });
 
+  /**
+   * Its time goes by how much of the window the log spans, and is longest after a refund.
+   *
+   * @param {number} windowSize
+   */
+  async function convert(windowSize) {
+    const [before, after] = ['sorted-set', 'compact'].map((storage) =>
+      open({ windowSize, storage, prefix: 'converted' }),
+    );
+    await copyLog(after.buildKey(ID));
+    await before.refund(await admit(before, used));
+    const spanned = Math.round(entries / 10 / windowSize);
+    await time(`Conversion to compact, spanning ${spanned}% of ${windowSize} s`, () =>
+      admit(after, used),
+    );
+    assert.equal(await admin.type(after.buildKey(ID)), 'string');
+    await Promise.all([before.disconnect(), after.disconnect(), admin.del(after.buildKey(ID))]);
+  }
+
   /** @param {number} live Admissions that are still in the window. */
   async function outlive(live) {
     await copyLog(`old:${ID}`);
@@ -140,11 +158,8 @@ async function runCases(server, { cost, halved = false }, entries, repeats) {
       await time('A denial', async () => assert(!(await hourly.limit(ID, lowered)).allowed));
       await time('A refund', async () => assert.equal(await hourly.refund(admission), cost));
       if (cost === 1) await refundMany();
-      await time('Conversion to compact', async () => {
-        for (let call = 0; call < 2000 && (await admin.type(KEY)) === 'zset'; call++)
-          await admit(compact, used + call * cost);
-      });
-      if ((await admin.type(KEY)) === 'zset') longest['Conversion to compact'].fill(NaN);
+      await convert(3600);
+      await convert(entries / 1000 + 300);
       await copyLog();
       await time('`reset`', () => hourly.reset(ID));
       await admit(hourly, 0);
@@ -152,7 +167,7 @@ async function runCases(server, { cost, halved = false }, entries, repeats) {
       await outlive(1);
     }
   } finally {
-    await Promise.all([hourly, compact, brief].map((limiter) => limiter.disconnect()));
+    await Promise.all([hourly, brief].map((limiter) => limiter.disconnect()));
   }
   return longest;
 }
@@ -172,8 +187,7 @@ async function measureStalls(server, entries, repeats) {
     ...(await runCases(server, { cost: 7 }, entries, repeats)),
     ...(await runCases(server, { cost: 7, halved: true }, entries, repeats)),
   };
-  const cell = (/** @type {number[]} */ all) =>
-    all.some(Number.isNaN) ? 'did not finish' : figure(median(all));
+  const cell = (/** @type {number[]} */ all) => figure(median(all));
   const rows = Object.keys(plain).map((title) => [
     title,
     cell(plain[title]),
