@@ -14,6 +14,10 @@ const { redisBinary } = require('./binary');
 
 const HOST = '127.0.0.1';
 const READY = /ready to accept connections|\+monitor master/i;
+const PORT_SHARES = 4;
+
+/** @type {Set<number>} */
+const portsTried = new Set();
 
 /** @type {Set<RedisServer>} */
 const running = new Set();
@@ -27,10 +31,16 @@ function isFree(port) {
   });
 }
 
-/** Below the range for outgoing connections, with room for a cluster bus 10,000 higher. */
+/**
+ * Below the range for outgoing connections, with room for a cluster bus 10,000 higher. A port that
+ * looks free may belong to a server that is down, so none is given twice, or to two jest workers.
+ */
 async function freePort() {
+  const share = Number(process.env.JEST_WORKER_ID ?? 0) % PORT_SHARES;
   for (;;) {
-    const port = randomInt(10_100, 20_000);
+    const port = randomInt(10_100 / PORT_SHARES, 20_000 / PORT_SHARES) * PORT_SHARES + share;
+    if (portsTried.has(port)) continue;
+    portsTried.add(port);
     if ((await isFree(port)) && (await isFree(port + 10_000))) return port;
   }
 }
