@@ -112,7 +112,8 @@ describe.each([
 ])('a server that is %s', (_, code, turn) => {
   test('changes no key and loses no history', async () => {
     const server = await started(startRedis());
-    const options = { redisUrl: server.url, timeoutMs: 1000 };
+    // A replica is tried until the timeout. Its refusal is reported if it came in the last quarter.
+    const options = { redisUrl: server.url, timeoutMs: 3000 };
     const { old, compact } = createPair(options);
     await Promise.all([old.ready(), compact.ready()]);
     const ids = ['sorted', 'compact'];

@@ -74,7 +74,7 @@ test("3,000 keys pending on a frozen node don't hold up the other nodes' calls",
   expect(countAllowed(await waiting)).toBe(3000);
 });
 
-describe.each(WAYS)('on %s', (_, open) => {
+describe.each(WAYS)('on %s', (way, open) => {
   async function limiterOn(url, options) {
     const store = await started(open(url));
     return create({ ...store.options, ...options });
@@ -116,7 +116,9 @@ describe.each(WAYS)('on %s', (_, open) => {
     const proxy = await started(startProxy(redis));
     proxy.delayMs = 300;
     const url = `redis://:secret@${redis.host}:${proxy.port}/1`;
-    const limiter = await limiterOn(url, { timeoutMs: undefined });
+    // ioredis takes two round trips to connect, so its first reply would come only 100 ms inside the
+    // default. The calls take six or more, so the timeout must still start again.
+    const limiter = await limiterOn(url, { timeoutMs: way === 'ioredis' ? 1500 : undefined });
     const results = await atOnce(6, (index) => limiter.limit(index % 3));
     expect(results.map(({ remaining }) => remaining)).toEqual([9, 9, 9, 8, 8, 8]);
     expect(warnings()).toEqual([]);

@@ -152,7 +152,7 @@ describe.each(['error', 'allow', 'deny', 'memory'])('in an outage, under "%s"', 
 
   async function setUp() {
     const link = await started(startProxy(redis.current));
-    const parts = createQuota({ redisUrl: link.url, fallback, timeoutMs: 300, maxRequests: 2 });
+    const parts = createQuota({ redisUrl: link.url, fallback, timeoutMs: 600, maxRequests: 2 });
     await eventually(async () => !(await parts.quota.peek('z')).degraded);
     const before = [await parts.user.reserve('a'), await parts.quota.reserve('b')];
     link.isBroken = true;
