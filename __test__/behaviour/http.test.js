@@ -293,9 +293,10 @@ test("Fetch: a frozen response gets its headers, and the handler's arguments are
 });
 
 test("Hono: a frozen response gets its headers, and a denial keeps earlier middlewares'", async () => {
+  const limiter = create({ maxRequests: 1, blockDuration: 60 });
   const app = new Hono()
     .use(cors(), (c, next) => (c.header('x-earlier', 'yes'), next()))
-    .use(createHonoMiddleware(create({ maxRequests: 1 }), { keyGenerator: () => 'a' }))
+    .use(createHonoMiddleware(limiter, { keyGenerator: () => 'a' }))
     .get('/', () => Response.redirect('http://localhost/next'));
   const [first, denied] = await inTurn(2, () => app.request('/'));
   expect([first.status, denied.status]).toEqual([302, 429]);

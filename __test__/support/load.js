@@ -1,6 +1,6 @@
 'use strict';
 
-const { sleep } = require('./wait');
+const { eventually, sleep } = require('./wait');
 const { range } = require('./limiters');
 
 /**
@@ -9,17 +9,20 @@ const { range } = require('./limiters');
  */
 async function underLoad(limiter, keys, disturb) {
   let running = true;
+  const answered = new Set();
   const callOn = async (key) => {
     const outcomes = [];
     while (running) {
       const calls = range(2).map(() => limiter.limit(key).catch((error) => error));
       outcomes.push(...(await Promise.all(calls)));
+      answered.add(key);
       await sleep(5);
     }
     return outcomes;
   };
   const load = Promise.all(keys.map(callOn));
   try {
+    await eventually(() => answered.size === keys.length);
     await sleep(100);
     await disturb();
     await sleep(200);
