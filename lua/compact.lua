@@ -201,6 +201,8 @@ do
             end
             if last >= counter or newest > at or at >= timesBelow or total + units >= totalsBelow then
               break -- the first means that the step was sent before
+            elseif expiry * 1000 < newest + retention then
+              break -- the cursor is that of a shorter retention
             end
             local notes = newest == at and last >= 0 and pack('>I6I3c0', writer, first, sub(note, 10)) or note
             notes = earlierNotes .. laterNotes .. notes
@@ -474,6 +476,8 @@ do
           end
           if last >= counter or newest > at or at >= timesBelow or total + units >= totalsBelow then
             break -- the first means that the step was sent before
+          elseif expiry * 1000 < newest + retention then
+            break -- the cursor is that of a shorter retention
           end
           local notes = newest == at and last >= 0 and pack('>I6I3c0', writer, first, sub(note, 10)) or note
           notes = earlierNotes .. laterNotes .. notes

@@ -221,6 +221,33 @@ describe('what is written', () => {
   });
 });
 
+test.each([
+  ['one window', [1, 60_000, 11], []],
+  ['two windows', [2, 1000, 9, 60_000, 11], []],
+  ['an `all` step', [1, 60_000, 11], ['policy', 'compact', 60_000, 0, 1, 60_000, 11]],
+])(
+  'a lengthened window counts what the shorter one left behind: %s',
+  async (_, windows, policy) => {
+    const run = await loadWithClock(redis.current.admin, 'compact');
+    const member = (counter) => `5000000000001${String(counter).padStart(6, '0')}`;
+    const now = Date.now() + 60_000;
+    for (let nth = 0; nth < 10; nth++)
+      await run(now + 600 * nth, ['a'], [0, 1000, 0, 1, 1000, 9, member(nth)]);
+
+    const admitted = [];
+    for (const nth of [10, 11]) {
+      const step = policy.length ? ['all', 'take', 1, member(nth), 1, 1, 1] : [member(nth)];
+      const [, answer] = await run(
+        now + 5500,
+        ['a'],
+        [0, 60_000, 0, ...windows, ...policy, ...step],
+      );
+      admitted.push(typeof answer === 'number' || answer[0][1] === 1);
+    }
+    expect(admitted).toEqual([true, false]);
+  },
+);
+
 describe('the size of a key', () => {
   // The name's bytes count too. Only Redis 8's overhead is known: elsewhere the value is measured.
   const KEY = 'rate_limit:a';

@@ -41,6 +41,8 @@ repeat
   end
   if last >= counter or newest > at or at >= timesBelow or total + units >= totalsBelow then
     break -- the first means that the step was sent before
+  elseif expiry * 1000 < newest + retention then
+    break -- the cursor is that of a shorter retention
   end
   -- The last note may be of an earlier step of this very call.
   local notes = newest == at and last >= 0 and pack('>I6I3c0', writer, first, sub(note, 10)) or note
