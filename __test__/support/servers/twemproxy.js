@@ -33,7 +33,9 @@ async function startTwemproxy({ hashTag } = {}) {
   const binary = twemproxyBinary();
   const shards = await startMany(3, []);
   const port = await freePort();
-  const file = path.join(shards[0].dir, 'twemproxy.yml');
+  const [file, logFile, pidFile] = ['yml', 'log', 'pid'].map((ending) =>
+    path.join(shards[0].dir, `twemproxy.${ending}`),
+  );
   const config = [
     `listen: ${HOST}:${port}`,
     'redis: true',
@@ -45,7 +47,9 @@ async function startTwemproxy({ hashTag } = {}) {
     ...shards.map(({ address }, index) => ` - ${address}:1 shard${index}`),
   ];
   fs.writeFileSync(file, `limits:\n${config.map((line) => `  ${line}\n`).join('')}`);
-  const child = spawn(binary, ['-c', file, '-a', HOST, '-s', String(port + 10_000)], {
+  // Debian's build defaults to folders that exist only where its package is installed.
+  const files = ['-c', file, '-o', logFile, '-p', pidFile];
+  const child = spawn(binary, [...files, '-a', HOST, '-s', String(port + 10_000)], {
     stdio: ['ignore', 'ignore', 'pipe'],
   });
   running.add(child);
@@ -62,6 +66,7 @@ async function startTwemproxy({ hashTag } = {}) {
 
   await eventually(async () => child.exitCode !== null || isListening(port));
   if (child.exitCode !== null) {
+    if (fs.existsSync(logFile)) log += fs.readFileSync(logFile, 'utf8');
     await stop();
     throw new Error(`twemproxy did not start:\n${log}`);
   }
