@@ -4,7 +4,7 @@
 
 // Not the global, nor queueMicrotask: fake timers in users' tests replace both.
 const { setImmediate } = require('node:timers');
-const { backlogged, busy, register } = require('./host');
+const { backlogged, register } = require('./host');
 const native = require('./native');
 const { CallRows, MOST_OUTCOMES, OutcomeRows } = require('./wire');
 
@@ -54,6 +54,8 @@ class Batcher {
   #rows;
   #outcomes;
   #owner;
+  #isInMemory;
+  #registration = register(this);
 
   /**
    * @param {Owner} owner
@@ -63,7 +65,8 @@ class Batcher {
     this.#rows = new CallRows(owner.sources);
     this.#outcomes = new OutcomeRows(owner.sources, owner.clock.now);
     this.#owner = owner;
-    this.engine = openEngine(register(this));
+    this.#isInMemory = owner.sources.some(({ clock }) => clock.isStoreClock);
+    this.engine = openEngine(this.#registration.id);
   }
 
   /** That of the last decision. */
@@ -83,7 +86,7 @@ class Batcher {
     lastResolve = undefined;
     const id = this.#freeIds.pop() ?? this.#calls.length;
     this.#calls[id] = call;
-    if (this.pending++ === 0) busy.add(this);
+    if (this.pending++ === 0) this.#registration.busy = this;
     this.#rows.add(id, call, part);
     if (this.#rows.count === 1) this.#scheduleFlush();
     return promise;
@@ -110,7 +113,8 @@ class Batcher {
     do {
       const { count, cells, identifiers, balances } = rows;
       const outcomes = this.#outcomes.cells;
-      status = engine.run(reason, Date.now(), count, cells, identifiers, outcomes, balances);
+      const now = this.#isInMemory ? Date.now() : 0;
+      status = engine.run(reason, now, count, cells, identifiers, outcomes, balances);
       rows.clear();
       this.#answer(status & OUTCOME_COUNT, later);
     } while ((status & OUTCOME_COUNT) === MOST_OUTCOMES);
@@ -185,7 +189,7 @@ class Batcher {
   }
 
   #becomeIdle() {
-    busy.delete(this);
+    this.#registration.busy = undefined;
     while (this.#onIdle.length > 0) this.#onIdle.pop()?.();
     // Give back what a burst took.
     if (this.#calls.length > 16 * MOST_OUTCOMES) this.#calls.length = this.#freeIds.length = 0;

@@ -7,16 +7,16 @@ const { NativeHost, HOST_TURNED } = require('./native');
 /** @import { Batcher } from './batcher' */
 
 /**
- * Held weakly, so that a dropped limiter is collected and its connections close.
- *
- * @type {Map<number, WeakRef<Batcher>>}
+ * @typedef {object} Registration
+ * @property {number} id The engine's.
+ * @property {WeakRef<Batcher>} weak So that a dropped limiter is collected and its connections close.
+ * @property {Batcher | undefined} busy Keeps it while it owes an answer.
  */
-const batchers = new Map();
-const collected = new FinalizationRegistry((/** @type {number} */ id) => batchers.delete(id));
-let lastId = 0;
 
-/** @type {Set<Batcher>} Keeps those that still owe an answer. */
-const busy = new Set();
+/** @type {Map<number, Registration>} */
+const registered = new Map();
+const collected = new FinalizationRegistry((/** @type {number} */ id) => registered.delete(id));
+let lastId = 0;
 
 /** @type {Set<Batcher>} Keeps those with a backlog, which doesn't hold the process open. */
 const backlogged = new Set();
@@ -28,21 +28,26 @@ function getHost() {
   // Both report a libuv version, and Bun aborts if it is used.
   const hasLibuv = !process.versions.bun && !process.versions.deno;
   // Tools such as jest ask the resource whether it keeps the process alive.
-  return (host ??= new NativeHost(runWoken, { hasRef: () => busy.size > 0 }, hasLibuv));
+  const hasRef = () => [...registered.values()].some(({ busy }) => busy);
+  return (host ??= new NativeHost(runWoken, { hasRef }, hasLibuv));
 }
 
 function runWoken() {
-  for (let id; (id = host?.nextWoken());) batchers.get(id)?.deref()?.run(HOST_TURNED);
+  for (let id; (id = host?.nextWoken());) {
+    const registration = registered.get(id);
+    (registration?.busy ?? registration?.weak.deref())?.run(HOST_TURNED);
+  }
 }
 
 /**
  * @param {Batcher} batcher
- * @returns {number} Its engine's id.
+ * @returns {Registration}
  */
 function register(batcher) {
-  batchers.set(++lastId, new WeakRef(batcher));
+  const registration = { id: ++lastId, weak: new WeakRef(batcher), busy: undefined };
+  registered.set(lastId, registration);
   collected.register(batcher, lastId);
-  return lastId;
+  return registration;
 }
 
-module.exports = { backlogged, busy, getHost, register };
+module.exports = { backlogged, getHost, register };

@@ -25,6 +25,7 @@ const MOST_OUTCOMES = 256;
  *
  * @typedef {object} Source
  * @property {Shape} policy
+ * @property {{ isStoreClock: boolean }} clock
  * @property {boolean} givesWholeKeys Whether its calls' identifiers are keys as they stand.
  */
 

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use ahash::AHashMap;
+use smallvec::SmallVec;
 
 use crate::model::decision::Decision;
 use crate::model::key::Key;
@@ -40,7 +41,9 @@ impl DenyCache {
         let denial = self.denials.get(key)?;
         (now < denial.until && denial.demand == *demand).then(|| {
             let age = now.duration_since(denial.sent).as_millis() as u64;
-            Decision { at: denial.decision.at + age, ..denial.decision.clone() }
+            // Quicker than `clone`, which doesn't know that quotas can be copied.
+            let quotas = SmallVec::from_slice(&denial.decision.quotas);
+            Decision { at: denial.decision.at + age, quotas, ..denial.decision }
         })
     }
 
