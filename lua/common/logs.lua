@@ -3,7 +3,7 @@
 
 local logs, loaded = {}, {}
 
--- Converting takes a millisecond or two at worst. Further keys wait for their next write.
+-- Converting a long log takes milliseconds. Further keys wait for their next write.
 local conversionsLeft = 8
 -- Each takes a few commands, so a key with more waits until they are settled.
 local MOST_RECEIPTS_CONVERTED = 200
