@@ -3,30 +3,36 @@
 // What the script's short cuts buy: Redis's time with and without them, under a clock that is set.
 
 const assert = require('node:assert/strict');
-const { SCRIPT, loadWithClock } = require('../__test__/support/scripts');
+const { SCRIPT, loadWithClock, withoutShortCuts } = require('../__test__/support/scripts');
 const { figure, table } = require('./numbers');
 
 /** @import { RedisServer } from '../__test__/support/servers/server' */
 /** @import { Plan } from './main' */
 
 /** @typedef {[keys: string[], args: (string | number)[]]} ScriptCall */
+/** @typedef {{ policy?: (string | number)[], calls?: number }} Heading */
 /** @typedef {(keys: string[], id: string) => ScriptCall[]} Job */
 
 const WINDOW_MS = 12_000;
 const PASS_MS = 1050;
 const KEYS = 64;
 const POLICY = [0, 0, 1, WINDOW_MS, 1e6, 'default', 1000, 1];
+const TWO_WINDOWS = [0, 0, 2, 1000, 1e6, 'burst', WINDOW_MS, 1e6, 'default', 1000, 1];
 
-/** @type {(keys: string[], ...step: (string | number)[]) => ScriptCall} */
-const batch = (keys, verb, ...rest) => [
+/** @type {(keys: string[], verb: string, step: (string | number)[], more?: Heading) => ScriptCall} */
+const batch = (keys, verb, step, { policy = POLICY, calls = 1 } = {}) => [
   keys,
-  [0, 'server', 1, ...POLICY, verb, keys.length, 1, ...rest],
+  [
+    ...[0, 'server', 1, ...policy],
+    ...[verb, keys.length, calls, 0, 1, 1, step.length - 2],
+    ...keys.flatMap(() => step),
+  ],
 ];
 
 /** @type {Job} */
 const plain = (keys, id) => [[keys, [0, WINDOW_MS, 0, 1, WINDOW_MS, 1000, id, 'server']]];
 /** @type {Job} */
-const costly = (keys, id) => [batch(keys, 'take', id, 0, 1, 1, 7, 0)];
+const costly = (keys, id) => [batch(keys, 'take', [id, 7])];
 /** @type {(job: Job) => Job} */
 const oneByOne = (job) => (keys, id) => keys.flatMap((key) => job([key], id));
 
@@ -34,20 +40,18 @@ const oneByOne = (job) => (keys, id) => keys.flatMap((key) => job([key], id));
 const JOBS = {
   'Steady keys': plain,
   'At cost 7': costly,
+  'Two windows': (keys, id) => [batch(keys, 'take', [id, 1], { policy: TWO_WINDOWS })],
+  'Ten calls at cost 7 on each key': (keys, id) => [batch(keys, 'take', [id, 7], { calls: 10 })],
   '`reserve` and `settle`': (keys, id) => [
-    batch(keys, 'take', `r${id}`, 0, 1, 1, 100, 0),
-    batch(keys, 'settle', 0, 0, 1, 1, 1, 3, id, 100, 60),
+    batch(keys, 'take', [`r${id}`, 100]),
+    batch(keys, 'settle', [`r${id}`, 60, 100]),
   ],
   'One call at a time': oneByOne(plain),
   'The same at cost 7': oneByOne(costly),
 };
 
-function withoutShortCuts() {
-  return ['pcall(findShortCut)', 'pcall(admitPlain, KEYS[index])'].reduce((script, call) => {
-    assert(script.includes(call), `The script has no ${call}`);
-    return script.replace(call, 'false');
-  }, SCRIPT);
-}
+/** @param {any} answer */
+const isAdmission = (answer) => Number.isInteger(answer) || answer[0][1] > 0;
 
 /**
  * @param {RedisServer} server
@@ -70,7 +74,7 @@ async function measureShortCuts({ admin }, { isSmoke }) {
         const before = await usedUs();
         for (const [keys, args] of job(names, `4815162342108${100_000 + pass}`)) {
           const reply = await run(start + pass * PASS_MS, keys, args);
-          assert(reply.length > 1 && reply.every(Number.isInteger), `A call failed: ${reply}`);
+          assert(reply.length > 1 && reply.every(isAdmission), `A call failed: ${reply}`);
         }
         if (pass >= unmeasured) totals[variant] += (await usedUs()) - before;
       }

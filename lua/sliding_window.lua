@@ -32,11 +32,10 @@
 
 local call, KEYS, ARGV = redis.call, KEYS, ARGV
 local byte, format, match, sub = string.byte, string.format, string.match, string.sub
-local ceil, floor, max, min = math.ceil, math.floor, math.max, math.min
 
 local time = call('TIME')
-local now = time[1] * 1000 + floor(time[2] / 1000)
-local nowText, reply = format('%d', now), { now }
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local reply = { now }
 
 -- The caller has given up by its deadline, so nothing may be charged after it.
 if ARGV[1] ~= '0' and now >= ARGV[1] + 0 then
@@ -45,70 +44,72 @@ end
 
 -- Plain keys ------------------------------------------------------------------------------------
 
+-- Redis builds a script's functions anew for each call, and each outer name that they use adds to the
+-- cost. So the usual call is answered here, by a few functions that take most of theirs as arguments.
+
 -- A key outlives its window by a quarter, so that most calls neither prune it nor move its expiry.
 local SLACK = 0.25
+
+-- Redis serves nobody else while a script runs. One walk reads at most a slice of entries, and
+-- Redis's Lua can't unpack many more values either. Once this call has used up its budget of entries,
+-- upkeep waits, and a step that needs another walk is answered with AGAIN.
+local SLICE = 1000
+local budget = 2 * SLICE
+
+-- This and PEXPIRETIME both came with Redis 7.
+local hasExpireTime = redis.REDIS_VERSION_NUM ~= nil
+local hasShortCuts = hasExpireTime
 
 -- The last three digits of a key's expiry are its stamp, which spares reading the key. A plain key
 -- has its window's, and any other log has this one. Another value, such as the original package
 -- leaves, only means that the key must be read.
 local OTHER_STAMP = 49
 
--- How many marks and entries the first read of a key asks for.
-local FRONT, FRONT_TEXT = 32, '32'
-
-local NONE = {}
-
--- This and PEXPIRETIME both came with Redis 7.
-local hasExpireTime = redis.REDIS_VERSION_NUM ~= nil
-
--- A cluster shifts an expiry when it moves a key, so there the stamp alone proves nothing.
-local mayBeCluster = true
-
-local function expiryFrom(date, stamp)
-  return format('%d', date + (stamp - date) % 1000)
-end
-
--- The expiry of a plain key with this stamp, or -2 if there is no key. Nothing if it must be read.
-local function plainExpiry(key, stamp)
-  local expiry = hasExpireTime and call('PEXPIRETIME', key) or -1
-  local isPlain = expiry % 1000 == stamp
-    and (not mayBeCluster or call('ZCARD', key) == call('ZCOUNT', key, '0', '(1e15'))
-  return (expiry == -2 or isPlain) and expiry
+-- The first date from this one on that has the stamp.
+local function stamped(date, stamp)
+  return date + (stamp - date) % 1000
 end
 
 -- A plain key has no totals to say whose it is. So an admission's name starts with a tag: its writer's
 -- window in ms, rounded up to two digits and a count of zeros. 603 is a minute. Windows also differ in
 -- their stamps, so a key is read, and gets totals, as soon as a second window writes to it. Stamps are
--- even, since format 1 gave odd expiries to keys that are not plain.
+-- even, since format 1 gave odd expiries to keys that are not plain. Returns the tag, the stamp and
+-- the rounded window.
 local function tagOf(length)
-  local zeros = 0
-  while length > 99 do
-    length, zeros = ceil(length / 10), zeros + 1
+  local zeros, scale = 0, 1
+  while length > 99 * scale and zeros < 9 do
+    zeros, scale = zeros + 1, scale * 10
   end
-  local digits = zeros > 9 and 99 or max(length, 10)
-  zeros = min(zeros, 9)
-  return format('%d%d', digits, zeros), 80 + 2 * digits + 180 * (zeros % 5)
+  local digits = math.ceil(length / scale)
+  digits = digits < 10 and 10 or digits > 99 and 99 or digits
+  local tag = string.format('%d', 10 * digits + zeros)
+  return tag, 80 + 2 * digits + 180 * (zeros % 5), digits * scale
 end
 
--- The units in a plain key, and if its upkeep is due, the entries that have left. Nothing if the key
--- is not plain, or may be in use under another window. `after` is the window's start as a bound.
-local function countPlain(key, length, after, tag, stamp)
-  local expiry = plainExpiry(key, stamp)
+-- The units in a plain key, and if it is new or its upkeep is due, the entries that have left. Nothing
+-- if the key is not plain, or may be in use under another window. `renewed` is the expiry that this
+-- window would give it. A cluster shifts an expiry when it moves a key, so there a stamp is no proof.
+local function countPlain(key, length, tag, rounded, renewed, mayBeCluster)
+  local expiry = call('PEXPIRETIME', key)
   if expiry == -2 then
-    return 0, NONE
-  elseif not expiry or expiry > now + (1 + SLACK) * length + 1000 then
+    return 0, {}
+  elseif expiry > renewed or (renewed - expiry) % 1000 ~= 0 then
     return nil
-  elseif expiry >= now + length then
-    return call('ZCOUNT', key, after, '+inf')
+  elseif mayBeCluster and call('ZCARD', key) ~= call('ZCOUNT', key, '0', '(1e15') then
+    return nil
   end
-  local upTo = format('%d', now - sub(tag, 1, 2) * 10 ^ sub(tag, 3))
-  local left = call('ZRANGEBYSCORE', key, '-inf', upTo, 'LIMIT', '0', FRONT_TEXT)
-  for index = 1, #left do
-    if index == FRONT or #left[index] ~= 18 or sub(left[index], 1, 3) ~= tag then
-      return nil
+  local left = false
+  if expiry < now + length then
+    local most = budget < 1 and 1 or budget < SLICE and budget or SLICE
+    left = call('ZRANGEBYSCORE', key, '-inf', now - rounded, 'LIMIT', '0', most)
+    budget = budget - #left
+    for index = 1, #left do
+      if index == most or #left[index] ~= 18 or left[index]:sub(1, 3) ~= tag then
+        return nil
+      end
     end
   end
-  return call('ZCOUNT', key, after, '+inf'), left
+  return call('ZCOUNT', key, now - length + 1, '+inf'), left
 end
 
 local function renewKey(key, expiry, left)
@@ -118,48 +119,50 @@ local function renewKey(key, expiry, left)
   end
 end
 
--- The plain call is one unit on each key, under one window. Redis builds a script's functions anew
--- for each call, so it is answered here if each key is plain and has room.
+-- The plain call is one unit on each key. It ends here if it has one window, and each key is plain
+-- and has room.
 local isPlainCall = tonumber(ARGV[2]) ~= nil
-if isPlainCall and not match(ARGV[5 + 2 * ARGV[4]] or '', '^%d%d%d%d%d%d%d%d%d%d%d%d%d%d%d+$') then
-  return redis.error_reply('ERR The id must be a random number of 19 digits')
-elseif isPlainCall and ARGV[5] + 0 < 1 then
-  return redis.error_reply('ERR A window must be at least 1 ms')
-elseif isPlainCall and ARGV[4] == '1' and ARGV[2] == ARGV[5] then
-  mayBeCluster = ARGV[8] ~= 'server'
-  local length, limit = ARGV[5] + 0, min(ARGV[6] + 0, 2 * (ARGV[10] or 1000))
-  local tag, stamp = tagOf(length)
-  local after = format('(%d', max(0, now - length))
-  local name, expiry, isAnswered = tag .. sub(ARGV[7], -15), nil, true
-  local function admitPlain(key)
-    local used, left = countPlain(key, length, after, tag, stamp)
-    local isAdmitted = used and used + 1 <= limit and call('ZADD', key, 'NX', nowText, name) == 1
-    if isAdmitted and left then
-      expiry = expiry or expiryFrom(ceil(now + (1 + SLACK) * length), stamp)
-      renewKey(key, expiry, left)
+local mayBeCluster = ARGV[isPlainCall and 6 + 2 * ARGV[4] or 2] ~= 'server'
+if isPlainCall then
+  local length, id = ARGV[5] + 0, ARGV[5 + 2 * ARGV[4]]
+  if not id or #id < 15 or not match(id, '^%d+$') then
+    return redis.error_reply('ERR The id must be a random number of 19 digits')
+  elseif length < 1 or length % 1 ~= 0 then
+    return redis.error_reply('ERR A window must be a whole number of ms, and at least 1 ms')
+  elseif hasShortCuts and ARGV[4] == '1' and ARGV[2] == ARGV[5] then
+    local limit, longest, tag, stamp, rounded = ARGV[6] + 0, 2 * (ARGV[10] or 1000), tagOf(length)
+    local name, isAnswered = tag .. sub(id, -15), true
+    local renewed = stamped(math.ceil(now + (1 + SLACK) * length), stamp)
+    for index = 1, #KEYS do
+      local key = KEYS[index]
+      local isRead, used, left = pcall(countPlain, key, length, tag, rounded, renewed, mayBeCluster)
+      local isAdmitted = isRead
+        and used
+        and used + 1 <= limit
+        and used < longest
+        and redis.pcall('ZADD', key, 'NX', now, name) == 1
+        and (not left or pcall(renewKey, key, renewed, left))
+      reply[index + 1], isAnswered = isAdmitted and used, isAnswered and isAdmitted
     end
-    return isAdmitted and used
-  end
-  for index = 1, #KEYS do
-    local succeeded, used = pcall(admitPlain, KEYS[index])
-    reply[index + 1] = succeeded and used
-    isAnswered = isAnswered and reply[index + 1]
-  end
-  if isAnswered then
-    return reply
+    if isAnswered then
+      return reply
+    end
   end
 end
+
+local ceil, floor, max, min = math.ceil, math.floor, math.max, math.min
+
+local NONE = {}
 
 -- Bounds ----------------------------------------------------------------------------------------
 
 -- An entry keeps its own name for at least this long, so that a call which is sent again finds it.
 local RESEND_MS = 3000
--- The most entries that one walk reads. Redis's Lua can't unpack many more values either.
-local SLICE = 1000
+-- How many marks and entries the first read of a key asks for.
+local FRONT, FRONT_TEXT = 32, '32'
 -- Upkeep is due once this many entries have left a window.
 local MOST_LEFT = 8
 local MOST_TOTALS = 48
-local MINUS = byte('-')
 local MOST_RECEIPTS = 100000
 local MOST_UNITS = 2 ^ 53 - 1
 local LONGEST_LEASE_MS = 11000
@@ -167,9 +170,7 @@ local LONGEST_LEASE_MS = 11000
 -- whoever claims one keeps asking, or else has gone.
 local LONGEST_CLAIM_MS, LONGEST_CLAIM_OF_HOLDS_MS, CLAIM_GRACE_MS = 5000, 200, 100
 
--- Redis serves nobody else while a script runs. Once this call has walked so many entries, upkeep
--- waits, and a step that needs another walk is answered with AGAIN.
-local budget = 2 * SLICE
+local DENIED, ALLOWED, ALLOWED_AS_ONE = 0, 1, 2
 
 local function fail(message)
   error(message, 0)
@@ -208,12 +209,21 @@ end
 
 -- Members ---------------------------------------------------------------------------------------
 
+local RESERVED, CELL = byte('rc', 1, 2)
+
 local function unitsOf(member)
-  return tonumber(match(member, ':(.*)', 14)) or 1
+  local units = match(member, ':(.*)', 14)
+  return units and tonumber(units) or 1
 end
 
+local suffixes = {}
+
 local function memberFor(name, units)
-  return units == 1 and sub(name, 1, 1) ~= 'r' and name or format('%s:%d', name, units)
+  if units == 1 and byte(name) ~= RESERVED then
+    return name
+  end
+  suffixes[units] = suffixes[units] or format(':%d', units)
+  return name .. suffixes[units]
 end
 
 -- The name of the entry for a step's call. A run of calls counts up from the step's id.
@@ -225,8 +235,9 @@ local function nameOf(part, step, offset)
   return part.policy.tag .. (offset == 0 and digits or format('%015d', digits + offset))
 end
 
-local function markScore(value)
-  return text(-1 - max(0, min(value, MOST_UNITS)))
+-- The entry that takes the place of a step's reservation.
+local function settledMember(part, step, cost)
+  return format('%s%s:%d', part.policy.tag, sub(step.id, -15), cost)
 end
 
 -- The arguments ---------------------------------------------------------------------------------
@@ -275,59 +286,67 @@ local function readPolicy()
         max(slidingLength, window.length), min(policy.slidingStart, window.start)
     end
   end
-  policy.tag, policy.stamp = tagOf(slidingLength)
+  policy.tag, policy.stamp, policy.rounded = tagOf(slidingLength)
   -- Another limiter's longer window gets a total too, which keeps what it will count.
   if retention > policy.length and policy.ahead == 0 then
     addWindow(policy, windowOf(text(retention)))
     policy.mayBePlain = false
   end
-  policy.after = format('(%d', policy.start)
-  policy.startText, policy.totalPrefix =
-    sub(policy.after, 2), 'total:' .. policy.windows[1].label .. ':'
+  policy.expiry, policy.totalPrefix =
+    ceil(policy.expiry), 'total:' .. policy.windows[1].label .. ':'
   return policy
 end
 
 -- The step that is being run. One table serves them all, since tables are dear.
-local current, policies = { times = 0, parts = {}, extra = {} }, {}
+local current, policies = { steps = 0, parts = {}, extra = {} }, {}
 
-local function setPart(index, policy, amount)
-  local part = current.parts[index] or {}
-  part.policy, part.amount, current.parts[index] = policy, amount, part
-  part.mayBePlain = amount == 1 and policy.mayBePlain and not current.reserves
+-- Steps that differ only in their keys, ids, amounts and extras share a heading.
+local function readHeading()
+  local verb, parts = nextArgument(), current.parts
+  current.verb, current.waits = verb, verb == 'wait' or verb == 'claim' or verb == 'spare'
+  current.steps, current.calls, current.since =
+    nextArgument() + 0, nextArgument() + 0, nextArgument() + 0
+  local partCount = nextArgument() + 0
+  for index = 1, max(partCount, #parts) do
+    parts[index] = index <= partCount and { policy = policies[nextArgument() + 0] } or nil
+  end
+  current.extra, current.extraCount = {}, nextArgument() + 0
 end
 
+-- A proxy may rewrite the name of the first key alone, so a caller can say that all are that one.
+local isOneKey = ARGV[2] == 'onekey'
+
+local keysDone = 0
+
 local function readStep()
-  local at, parts, extra = position, current.parts, current.extra
-  local verb, id, partCount = ARGV[at + 1], ARGV[at + 4], ARGV[at + 6] + 0
-  current.verb, current.times, current.calls = verb, ARGV[at + 2] + 0, ARGV[at + 3] + 0
-  current.id, current.since, current.reserves = id, ARGV[at + 5] + 0, sub(id, 1, 1) == 'r'
-  current.waits = verb == 'wait' or verb == 'claim' or verb == 'spare'
-  for index = 1, partCount do
-    setPart(index, policies[ARGV[at + 5 + 2 * index] + 0], ARGV[at + 6 + 2 * index] + 0)
+  local parts, at = current.parts, position + 1
+  local reserves = byte(ARGV[at]) == RESERVED
+  current.id, current.reserves = ARGV[at], reserves
+  for index = 1, #parts do
+    local part, amount = parts[index], ARGV[at + index] + 0
+    part.key, part.amount = KEYS[isOneKey and 1 or keysDone + index], amount
+    part.mayBePlain = amount == 1 and part.policy.mayBePlain and not reserves
   end
-  for index = #parts, partCount + 1, -1 do
-    parts[index] = nil
+  at = at + #parts
+  for index = 1, current.extraCount do
+    current.extra[index] = ARGV[at + index]
   end
-  at = at + 7 + 2 * partCount
-  local extraCount = ARGV[at] + 0
-  for index = 1, max(extraCount, #extra) do
-    extra[index] = index <= extraCount and ARGV[at + index] or nil
-  end
-  position = at + extraCount
+  position = at + current.extraCount
 end
 
 if isPlainCall then
   local policy = readPolicy()
-  current.verb, current.times, current.calls, current.id = 'take', #KEYS, 1, nextArgument()
+  current.verb, current.calls, current.id = 'take', 1, nextArgument()
   -- A caller that leaves out the optional arguments may not know to ask again.
   budget = nextArgument() and budget or math.huge
   current.since, policy.cells = tonumber(nextArgument()) or 0, tonumber(nextArgument()) or 1000
   policy.caller, policy.names[1] = nextArgument(), nextArgument()
-  setPart(1, policy, 1)
   -- If the keys were tried as plain ones above, that isn't done again.
-  current.parts[1].mayBePlain = reply[2] == nil and policy.mayBePlain
+  current.parts[1] =
+    { policy = policy, amount = 1, mayBePlain = reply[2] == nil and policy.mayBePlain }
 else
-  mayBeCluster = nextArgument() ~= 'server'
+  -- The hosting was read above.
+  position = position + 1
   for index = 1, nextArgument() + 0 do
     local policy = readPolicy()
     policy.cells, policy.caller = nextArgument() + 0, nextArgument()
@@ -343,86 +362,83 @@ end
 
 -- Short cuts ------------------------------------------------------------------------------------
 
--- Most steps admit one call that fits, or settle one, on keys that have one window and no block,
--- override, claim or lease. This section does for them what the rules after it would, in less than
--- half the time. At anything else it gives up before it writes, so the rules can be read without it.
+-- Most steps admit calls that fit, or settle one, on keys that have no block, override, claim or
+-- lease. This section does for them what the rules after it would, in a fraction of the time. At
+-- anything else it gives up and leaves the keys as they were, so the rules can be read without it.
 -- Redis 6 goes without it, so the model tests hold both ways to the same answers.
 
--- What is known of such keys. A `glance` has the units that are `used`. Unless the key is plain, it has
--- the `total`'s member and its `units`, and the count of `receipts`. If upkeep is due, it has the
--- members to remove as `left`, which is NONE for a new key.
-local glances = {}
+-- A glance at a key tells its part the units that are `used`. Unless the key is plain, the part gets
+-- the `total`'s member and its `units`, and the count of `receipts` if there is one. If the key is new
+-- or its upkeep is due, it gets the members to remove as `left`.
 
-local function glanceAtTotal(key, policy)
-  local window, prefix = policy.windows[1], policy.totalPrefix
+-- Reads the marks and the entries up to `upTo`, if no other window has a total. Returns what it read,
+-- the position of the first entry, and the total's `from`.
+local function glanceAtTotal(part, upTo)
+  local prefix = part.policy.totalPrefix
   local front =
-    call('ZRANGEBYSCORE', key, '-inf', policy.startText, 'WITHSCORES', 'LIMIT', '0', FRONT_TEXT)
-  local total, from, units, receipts, at = nil, nil, 0, 0, 1
-  while front[at] and byte(front[at + 1]) == MINUS do
-    local member = front[at]
-    if member == 'receipts' then
-      receipts = -1 - front[at + 1]
-    elseif sub(member, 1, #prefix) == prefix then
-      total, from, units = member, sub(member, #prefix + 1) + 0, -1 - front[at + 1]
-    elseif sub(member, 1, 7) ~= 'joined:' then
-      return nil
-    end
-    at = at + 2
-  end
-  if not total then
-    local isNew = not front[1] and call('PEXPIRETIME', key) == -2
-    total = prefix .. policy.startText
-    return isNew
-      and { policy = policy, used = 0, total = total, units = 0, receipts = 0, left = NONE }
-  elseif from > window.start or #front == 2 * FRONT or units > MOST_UNITS / 2 then
-    return nil
-  end
-  local isDue = from < window.start - SLACK * window.length or #front - at > 2 * MOST_LEFT
-  local used, left = units, isDue and { total }
-  for index = at, #front, 2 do
-    local member = front[index]
-    used = front[index + 1] + 0 > from and used - unitsOf(member) or used
-    if left and sub(member, 1, 3) ~= policy.tag and sub(member, 1, 1) ~= 'c' then
-      return nil
-    elseif left then
-      left[#left + 1] = member
+    call('ZRANGEBYSCORE', part.key, '-inf', upTo, 'WITHSCORES', 'LIMIT', '0', FRONT_TEXT)
+  local total, from, units, receipts, gone, first = false, 0, 0, false, 0, 1
+  for at = 1, #front, 2 do
+    local member, score = front[at], front[at + 1] + 0
+    if score >= 0 then
+      gone = score > from and gone + unitsOf(member) or gone
+    elseif member == 'receipts' then
+      receipts, first = -1 - score, at + 2
+    else
+      local ending = sub(member, #prefix + 1)
+      if member == prefix .. ending then
+        total, from, units = member, ending + 0, -1 - score
+      elseif sub(member, 1, 7) ~= 'joined:' then
+        return nil
+      end
+      first = at + 2
     end
   end
-  if left then
-    local expiry = call('PEXPIRETIME', key)
-    if
-      window.ends
-      or from == window.start
-      or expiry % 1000 ~= OTHER_STAMP
-      or expiry > policy.expiry + 1000
-    then
-      return nil
-    end
-    total, units = prefix .. policy.startText, used
-  end
-  return used >= 0
-    and {
-      policy = policy,
-      used = used,
-      total = total,
-      units = units,
-      receipts = receipts,
-      left = left,
-    }
+  part.total, part.units, part.receipts, part.used = total, units, receipts, units - gone
+  local isWhole = #front < 2 * FRONT and from <= part.policy.start and gone <= units
+  return isWhole and front, first, from
 end
 
-local function glanceAt(part)
-  local key, policy = part.key, part.policy
-  local glance = glances[key]
-  if glance then
-    return glance.policy == policy and (glance.units or 0) <= MOST_UNITS / 2 and glance
-  elseif policy.windows[2] then
-    return nil
-  elseif part.mayBePlain then
-    local used, left = countPlain(key, policy.length, policy.after, policy.tag, policy.stamp)
-    glance = used and { policy = policy, used = used, left = left }
+-- The total and the entries that upkeep would remove. Nothing if it takes more than that.
+local function leftOf(part, front, first)
+  local policy, left = part.policy, { part.total }
+  for at = first, #front, 2 do
+    local member = front[at]
+    if sub(member, 1, 3) ~= policy.tag and byte(member) ~= CELL then
+      return nil
+    end
+    left[#left + 1] = member
   end
-  return glance or glanceAtTotal(key, policy)
+  local expiry = call('PEXPIRETIME', part.key)
+  return expiry % 1000 == OTHER_STAMP and expiry <= stamped(policy.expiry, OTHER_STAMP) and left
+end
+
+local function glanceAt(part, key, policy)
+  if part.mayBePlain then
+    local renewed = stamped(policy.expiry, policy.stamp)
+    part.total, part.used, part.left =
+      false, countPlain(key, policy.length, policy.tag, policy.rounded, renewed, mayBeCluster)
+    if part.used then
+      return true
+    end
+  end
+  if policy.windows[2] then
+    return false
+  end
+  local front, first, from = glanceAtTotal(part, policy.start)
+  if not front then
+    return false
+  elseif not part.total then
+    part.left = not front[1] and call('PEXPIRETIME', key) == -2 and NONE
+  elseif from < policy.start - SLACK * policy.length or #front - first > 2 * MOST_LEFT then
+    part.left = from < policy.start and not policy.windows[1].ends and leftOf(part, front, first)
+  else
+    part.left = false
+    return true
+  end
+  policy.freshTotal = policy.freshTotal or policy.totalPrefix .. text(policy.start)
+  part.total, part.units = policy.freshTotal, part.used
+  return part.left
 end
 
 -- The keys whose entries are to be joined into cells when the steps are done, with their policies.
@@ -436,146 +452,232 @@ local function isTurnToJoin()
   return writes % 16 == 0
 end
 
--- Adds the part's `member`, if it has one, and moves the total and the count of receipts.
-local function writeAtGlance(part, date, units, receipts)
-  local key, glance, policy = part.key, part.glance, part.policy
-  glance.used, glances[key] = glance.used + units, glance
-  if not glance.total then
-    call('ZADD', key, date, part.member)
-  elseif receipts == 0 then
-    glance.units = glance.units + units
-    call('ZADD', key, date, part.member, markScore(glance.units), glance.total)
-  else
-    glance.units, glance.receipts = glance.units + units, glance.receipts + receipts
-    local total, count = markScore(glance.units), markScore(glance.receipts)
-    if part.member then
-      call('ZADD', key, total, glance.total, count, 'receipts', date, part.member)
-    else
-      call('ZADD', key, total, glance.total, count, 'receipts')
+-- On a plain key with several windows: the verdict, if the shorter ones have room too.
+local function verdictAtGlance(part)
+  local policy, verdict = part.policy, { 1, ALLOWED, now, 0 }
+  for index, window in ipairs(policy.windows) do
+    local used = index == policy.longest and part.used
+      or call('ZCOUNT', part.key, window.start + 1, '+inf')
+    if used + 1 > policy.limits[index] then
+      return false
     end
+    verdict[3 + 2 * index], verdict[4 + 2 * index] = used, now
   end
-  if glance.left then
-    local stamp = glance.total and OTHER_STAMP or policy.stamp
-    renewKey(key, expiryFrom(ceil(policy.expiry), stamp), glance.left)
-    glance.left = nil
-  end
-  if glance.total and glance.used > policy.cells and isTurnToJoin() then
-    longLogs[key] = policy
-  end
+  return { verdict }
 end
 
-local function takeAtGlance()
-  for _, part in ipairs(current.parts) do
-    local ahead = part.policy.ahead
-    local date = ahead == 0 and nowText or text(now + ahead)
-    part.answer = part.glance.used
-    writeAtGlance(part, date, part.amount, (current.reserves or ahead > 0) and 1 or 0)
-  end
-end
-
-local function settleAtGlance()
-  local part = current.parts[1]
-  writeAtGlance(part, part.date, current.extra[3] - current.extra[2], -1)
-  call('ZREM', part.key, part.receipt)
-  part.answer = 1
-end
-
-local function canTakeAtGlance(part)
-  local glance, policy = glanceAt(part), part.policy
-  if not glance or glance.used + part.amount > min(policy.limits[1], 1e15) then
+-- Works out the part's `member` and its `answer`, if its calls fit. What was known after the step
+-- before still holds for a key that they share, such as a global one.
+local function fitsAtGlance(part, calls)
+  local key, policy = part.key, part.policy
+  if part.glanced ~= key and not glanceAt(part, key, policy) then
     return false
   end
-  part.glance, part.member = glance, memberFor(nameOf(part, current, 0), part.amount)
-  local staysAsItIs = glance.total and glance.receipts < MOST_RECEIPTS
-    or not glance.total and part.mayBePlain and glance.used < 2 * policy.cells
-  return staysAsItIs and (glance.left == NONE or not call('ZSCORE', part.key, part.member))
+  local used, units, name = part.used, calls * part.amount, nameOf(part, current, 0)
+  if used + units > policy.limits[1] and not policy.windows[2] then
+    return false
+  end
+  part.glanced, part.member = key, memberFor(name, units)
+  if not part.total then
+    local staysPlain = calls == 1 and part.mayBePlain and used < 2 * policy.cells
+    part.answer = staysPlain and (not policy.windows[2] and used or verdictAtGlance(part))
+    return part.answer
+  end
+  part.answer = calls == 1 and used or { { calls, ALLOWED_AS_ONE, now, 0, used, now } }
+  -- An earlier copy of a run may have given each call its own entry.
+  return part.units + units < 1e15
+    and (part.receipts or 0) < MOST_RECEIPTS
+    and (calls == 1 or not call('ZSCORE', key, memberFor(name, part.amount)))
 end
 
-local function canSettleAtGlance(part)
-  local id, reserved, cost = current.extra[1], current.extra[2], current.extra[3]
-  part.mayBePlain, part.receipt = false, 'r' .. id .. ':' .. reserved
-  part.glance = reserved ~= '0' and cost and #cost < 16 and glanceAt(part)
-  part.date = part.glance and call('ZSCORE', part.key, part.receipt)
-  part.member = part.date and cost ~= '0' and part.policy.tag .. sub(id, -15) .. ':' .. cost
-  return part.date and part.date + 0 > part.policy.start
-end
-
--- The function that makes the step's writes, if it has a short cut.
-local function findShortCut()
-  local verb = current.verb
-  if verb == 'settle' then
-    return canSettleAtGlance(current.parts[1]) and settleAtGlance
-  end
-  local isTake = verb == 'take' or verb == 'wait' or verb == 'try'
-  if not isTake or current.calls > 1 or current.since > 0 and current.since <= now - RESEND_MS then
-    return nil
-  end
-  for _, part in ipairs(current.parts) do
-    if not canTakeAtGlance(part) then
-      return nil
+local function canTakeAtGlance(parts)
+  for index = 1, #parts do
+    if not fitsAtGlance(parts[index], current.calls) then
+      return false
     end
   end
-  return takeAtGlance
+  return true
+end
+
+-- Adds the part's entry and moves its marks. Returns false if an earlier copy of the step had made the
+-- entry. LT then keeps its date, while the scores of the marks only fall.
+local function addAtGlance(part)
+  local key, member, total, ahead = part.key, part.member, part.total, part.policy.ahead
+  if not total then
+    return call('ZADD', key, 'NX', now, member) == 1
+  end
+  local score, new = -1 - (part.units + current.calls * part.amount), part.left and 2 or 1
+  if ahead == 0 and not current.reserves then
+    return call('ZADD', key, 'LT', now, member, score, total) == new
+  end
+  local receipts = -1 - ((part.receipts or 0) + 1)
+  return call('ZADD', key, 'LT', now + ahead, member, score, total, receipts, 'receipts')
+    == (part.receipts and new or new + 1)
+end
+
+local function undoAtGlance(part, hasAdded)
+  local gone = { hasAdded and part.member or nil }
+  if part.total then
+    call('ZADD', part.key, -1 - part.units, part.total, -1 - (part.receipts or 0), 'receipts')
+    gone[#gone + 1] = part.left and part.total or nil
+    gone[#gone + 1] = not part.receipts and 'receipts' or nil
+  end
+  if gone[1] then
+    call('ZREM', part.key, unpack(gone))
+  end
+end
+
+local function takeAtGlance(parts)
+  for index = 1, #parts do
+    if not addAtGlance(parts[index]) then
+      for added = 1, index do
+        undoAtGlance(parts[added], added < index)
+      end
+      return false
+    end
+  end
+  for index = 1, #parts do
+    local part = parts[index]
+    local policy, total, units = part.policy, part.total, current.calls * part.amount
+    part.used = part.used + units
+    if total then
+      part.units = part.units + units
+      if policy.ahead > 0 or current.reserves then
+        part.receipts = (part.receipts or 0) + 1
+      end
+      if part.used > policy.cells and isTurnToJoin() then
+        longLogs[part.key] = policy
+      end
+    end
+    if part.left then
+      renewKey(part.key, stamped(policy.expiry, total and OTHER_STAMP or policy.stamp), part.left)
+      part.left = false
+    end
+  end
+  return true
+end
+
+local function canSettleAtGlance(parts)
+  local part, reserved = parts[1], current.extra[1] + 0
+  if reserved == 0 or part.amount < 0 or not (glanceAtTotal(part, '(0') and part.total) then
+    return false
+  end
+  part.member = memberFor(current.id, reserved)
+  part.date, part.units = call('ZSCORE', part.key, part.member), part.units - reserved
+  return part.date
+    and part.date + 0 > part.policy.start
+    and part.units >= 0
+    and part.units + part.amount < 1e15
+    and (part.receipts or 0) > 0
+end
+
+local function settleAtGlance(parts)
+  local part = parts[1]
+  local key, total, receipts = part.key, -1 - (part.units + part.amount), -1 - (part.receipts - 1)
+  if part.amount == 0 then
+    call('ZADD', key, total, part.total, receipts, 'receipts')
+  else
+    call(
+      'ZADD',
+      key,
+      total,
+      part.total,
+      receipts,
+      'receipts',
+      part.date,
+      settledMember(part, current, part.amount)
+    )
+  end
+  call('ZREM', key, part.member)
+  if part.units > part.policy.cells and isTurnToJoin() then
+    longLogs[key] = part.policy
+  end
+  part.answer = 1
+  return true
+end
+
+-- For the steps under this heading, the short cut's check and its writes.
+local function findShortCut()
+  local verb, since = current.verb, current.since
+  local isTake = verb == 'take' or verb == 'wait' or verb == 'try'
+  if not hasShortCuts then
+    return nil
+  elseif verb == 'settle' then
+    return canSettleAtGlance, settleAtGlance
+  elseif isTake and (since == 0 or since > now - RESEND_MS) then
+    return canTakeAtGlance, takeAtGlance
+  end
 end
 
 -- Running the steps -----------------------------------------------------------------------------
 
 -- Keys whose steps must be sent again. The steps after those wait too, which keeps their order.
-local postponed = {}
+local postponed = NONE
 
--- A proxy may rewrite the name of the first key alone, so a caller can say that all are that one.
-local isOneKey = ARGV[2] == 'onekey'
-
-local keysDone = 0
-
-local function postpone()
-  fail('AGAIN')
+local function isPostponed(parts)
+  for index = 1, #parts do
+    if postponed[parts[index].key] then
+      return true
+    end
+  end
+  return false
 end
 
--- Runs the step on the next keys, by a short cut or else `byRules`. Returns false if it has neither.
--- A failure is the answer for those keys alone.
-local function runStep(byRules)
-  local parts, perform = current.parts, nil
+-- Moves on to the next keys. A failure is the answer for this step's keys alone.
+local function finishStep(parts, failure)
+  failure = failure and (type(failure) == 'table' and failure.err or tostring(failure))
   for index = 1, #parts do
-    local key = KEYS[isOneKey and 1 or keysDone + index]
-    parts[index].key, perform = key, postponed[key] and postpone or perform
-  end
-  if not perform and hasExpireTime then
-    local succeeded, shortCut = pcall(findShortCut)
-    perform = succeeded and shortCut
-  end
-  if not (perform or byRules) then
-    return false
-  end
-  local succeeded, failure = pcall(perform or byRules)
-  failure = not succeeded and (type(failure) == 'table' and failure.err or tostring(failure))
-  for index = 1, #parts do
-    local key = parts[index].key
     reply[keysDone + index + 1] = failure and { 'error', failure } or parts[index].answer
-    if failure or not perform then
-      glances[key] = nil
-      postponed[key] = failure and (failure == 'AGAIN' or match(failure, '^OLDFORMAT'))
+    if failure then
+      parts[index].glanced = false
+      if failure == 'AGAIN' or match(failure, '^OLDFORMAT') then
+        postponed = postponed == NONE and {} or postponed
+        postponed[parts[index].key] = true
+      end
     end
   end
-  return true
+  current.steps, keysDone = current.steps - 1, keysDone + #parts
 end
 
-local function runSteps(byRules)
-  while keysDone < #KEYS do
-    if current.times == 0 then
-      readStep()
-    end
-    -- A plain call's key may have been answered already.
-    if not (reply[keysDone + 2] or runStep(byRules)) then
-      return false
-    end
-    current.times, keysDone = current.times - 1, keysDone + #current.parts
+local check, write = findShortCut()
+
+local function nextStep()
+  if isPlainCall then
+    current.parts[1].key = KEYS[keysDone + 1]
+    return
+  elseif current.steps == 0 then
+    readHeading()
+    check, write = findShortCut()
   end
-  return true
+  readStep()
+end
+
+-- Runs steps until one needs the rules. Returns whether one does.
+local function takeShortCuts()
+  local parts = current.parts
+  while keysDone < #KEYS do
+    nextStep()
+    if reply[keysDone + 2] then
+      -- This key of a plain call has its answer already.
+      keysDone = keysDone + 1
+    elseif postponed ~= NONE and isPostponed(parts) then
+      finishStep(parts, 'AGAIN')
+    elseif not check or select(2, pcall(check, parts)) ~= true then
+      return true
+    else
+      local succeeded, outcome = pcall(write, parts)
+      if outcome == false then
+        return true
+      end
+      finishStep(parts, not succeeded and outcome)
+    end
+  end
+  return false
 end
 
 -- The rules are built only if they are needed. The steps go on at the end of the script.
-if runSteps(nil) and not next(longLogs) then
+local needsRules = takeShortCuts()
+if not needsRules and not next(longLogs) then
   return reply
 end
 
@@ -789,12 +891,16 @@ end
 
 -- Changing a log --------------------------------------------------------------------------------
 
+local function markScore(value)
+  return text(-1 - max(0, min(value, MOST_UNITS)))
+end
+
 -- Never brings the expiry forward, since a longer window or a block may need it.
 local function keepUntil(log, date, plainStamp)
   local expiry = log.expiry or expiryOf(log.key)
   local stamp = not log.isMarked and plainStamp or OTHER_STAMP
   if expiry < date or expiry % 1000 ~= stamp then
-    log.expiry = expiryFrom(max(ceil(date), expiry), stamp) + 0
+    log.expiry = stamped(max(ceil(date), expiry), stamp)
     call('PEXPIREAT', log.key, text(log.expiry))
   end
 end
@@ -924,16 +1030,7 @@ end
 -- Opens a part's key, and counts its policy's windows.
 local function read(part, key)
   local policy = part.policy
-  local expiry = part.mayBePlain and plainExpiry(key, policy.stamp)
-  local log
-  if
-    expiry == -2 or expiry and expiry >= now + policy.length and expiry <= policy.expiry + 1000
-  then
-    log = newLog(key)
-    log.expiry = expiry
-  else
-    log = open(key, policy.start)
-  end
+  local log = open(key, policy.start)
   for index, window in ipairs(policy.windows) do
     log.used[index] = count(log, window)
   end
@@ -944,7 +1041,7 @@ local function read(part, key)
   if log.totals == NONE then
     local isMisstamped = hasExpireTime and not log.isMarked and log.expiry % 1000 ~= policy.stamp
     log.isDue = log.isDue or log.expiry < now + policy.length or isMisstamped
-    if log.newestLength and log.newestLength ~= taggedLength(policy.tag .. '000000000000000') then
+    if log.newestLength and log.newestLength ~= policy.rounded then
       log.otherWindow = windowOf(text(log.newestLength))
     end
   end
@@ -1035,13 +1132,17 @@ local function joinEntries(log, entries, width)
   local cells, cell = {}, nil
   for at = 1, #entries, 2 do
     local member, date = entries[at], ceil(entries[at + 1])
-    if sub(member, 1, 1) ~= 'r' or not match(member, ':') then
+    local kind = byte(member)
+    if kind ~= RESERVED or not match(member, ':') then
       if not cell or date > cell.date and date - cell.first > width then
-        cell = { first = date, units = 0, members = {} }
+        cell = { first = date, date = date, units = 0, members = {} }
         cells[#cells + 1] = cell
       end
-      cell.first, cell.date = min(cell.first, cellStart(member) or date), date
-      cell.units, cell.members[#cell.members + 1] = cell.units + unitsOf(member), member
+      if kind == CELL then
+        cell.first = min(cell.first, cellStart(member) or date)
+      end
+      cell.date, cell.units = date, cell.units + unitsOf(member)
+      cell.members[#cell.members + 1] = member
     end
   end
   local gone = {}
@@ -1167,8 +1268,6 @@ local function whenFreed(log, window, units)
   end, 2 * SLICE)
   return leavesAt(window, ceil(isExact and last or select(2, newestEntry(log.key))))
 end
-
-local DENIED, ALLOWED, ALLOWED_AS_ONE = 0, 1, 2
 
 -- A verdict has its calls, their outcome, their date and the block's end. Then come each window's
 -- units in use and when it has room, and under an override, its end and each window's limit.
@@ -1503,15 +1602,15 @@ local function findReceipt(log, name, reserved)
   end
 end
 
--- Extra: the reservation's id, what it reserved, and its real cost unless it keeps what it holds.
+-- The id is the reservation's, and the amount its real cost, or -1 if it keeps what it holds. Extra:
+-- what it reserved.
 verbs.settle = changeVerb(function(log, part, step)
-  local id, reserved, cost = step.extra[1], step.extra[2] + 0, tonumber(step.extra[3])
-  local member, date, pointer = findReceipt(log, 'r' .. id, reserved)
+  local member, date, pointer = findReceipt(log, step.id, step.extra[1] + 0)
   if not member or not stillCounts(log, part.policy, date) then
     return false
   end
   local held = unitsOf(member)
-  cost = cost or held
+  local cost = part.amount < 0 and held or part.amount
   if wouldOverflow(log, cost - held) then
     log = read(part, log.key)
     saveTotals(log, part.policy)
@@ -1520,20 +1619,15 @@ verbs.settle = changeVerb(function(log, part, step)
   for _, total in ipairs(log.totals) do
     cost = date > total.from and min(cost, held + (MOST_UNITS - total.units)) or cost
   end
-  replace(
-    log,
-    date,
-    member,
-    cost > 0 and format('%s%s:%d', part.policy.tag, sub(id, -15), cost) or nil
-  )
+  replace(log, date, member, cost > 0 and settledMember(part, step, cost) or nil)
   removeAll(log.key, { pointer })
   boundLength(log, part.policy.cells)
   return true
 end)
 
--- Extra: the hold's id and its units. One that has lapsed stays so, since its slot may be taken.
+-- The id and the amount are the hold's. One that has lapsed stays so, since its slot may be taken.
 verbs.renew = changeVerb(function(log, part, step)
-  local member, date = findReceipt(log, 'r' .. step.extra[1], step.extra[2] + 0)
+  local member, date = findReceipt(log, step.id, part.amount)
   if not member or date <= now then
     return false
   end
@@ -1709,7 +1803,7 @@ function verbs.probe(step)
     call('ZADD', part.key, 'XX', 'INCR', '0', '')
   end
   if size == 0 then
-    call('PEXPIREAT', part.key, nowText)
+    call('PEXPIREAT', part.key, text(now))
   end
   local function info(section, field)
     local report = redis.pcall('INFO', section)
@@ -1720,12 +1814,17 @@ end
 
 -- The steps that are left -----------------------------------------------------------------------
 
-runSteps(function()
-  if budget < -SLICE then
-    postpone()
+while needsRules do
+  for _, part in ipairs(current.parts) do
+    part.glanced = false
   end
-  verbs[current.verb](current)
-end)
+  local succeeded, failure = false, 'AGAIN'
+  if budget >= -SLICE then
+    succeeded, failure = pcall(verbs[current.verb], current)
+  end
+  finishStep(current.parts, not succeeded and failure)
+  needsRules = takeShortCuts()
+end
 
 for key, policy in pairs(longLogs) do
   -- Every step has its answer, so a failure here must not take the reply's place.

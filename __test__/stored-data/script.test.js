@@ -91,7 +91,7 @@ async function keyOf(length, limit, blockMs = 0) {
   const run = await loadWithClock(redis.current.admin);
   const header = [0, 'server', 1, 0, blockMs, 1, length, limit, 'default', 100, 7];
   async function send(time, verb, amount, { id = nextId(), since = 0, extra = [] } = {}) {
-    const step = [verb, 1, 1, id, since && START + since, 1, 1, amount, extra.length, ...extra];
+    const step = [verb, 1, 1, since && START + since, 1, 1, extra.length, id, amount, ...extra];
     return (await run(START + time, ['a'], [...header, ...step]))[1];
   }
   return {

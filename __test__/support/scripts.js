@@ -1,5 +1,6 @@
 'use strict';
 
+const assert = require('node:assert/strict');
 const fs = require('node:fs');
 const path = require('node:path');
 
@@ -18,4 +19,11 @@ async function loadWithClock(admin, script = SCRIPT) {
     admin.evalsha(sha, keys.length, ...keys, ...args, (now % 1000) * 1000, Math.floor(now / 1000));
 }
 
-module.exports = { SCRIPT, loadWithClock };
+/** The script as it is when the rules alone decide. */
+function withoutShortCuts() {
+  const line = 'local hasShortCuts = hasExpireTime';
+  assert(SCRIPT.includes(line), `The script has no line "${line}"`);
+  return SCRIPT.replace(line, 'local hasShortCuts = false');
+}
+
+module.exports = { SCRIPT, loadWithClock, withoutShortCuts };

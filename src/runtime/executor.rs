@@ -85,9 +85,11 @@ pub struct Spawner {
 impl Spawner {
     pub fn spawn(&self, task: impl Future<Output = ()> + 'static) {
         let Some(spawned) = self.spawned.upgrade() else { return };
+        // Boxed first, since each wrapper would hold, and copy, a large future once more.
+        let task: Task = Box::pin(task);
         spawned.borrow_mut().push(match self.scope.clone() {
             Some(scope) => Box::pin(async move { _ = scope.run_until_cancelled(task).await }),
-            None => Box::pin(task),
+            None => task,
         });
         self.waker.wake_by_ref();
     }

@@ -29,7 +29,7 @@ pub struct Batch<'a> {
 /// A command that fails unless the key's server could decide.
 pub fn probe(form: ScriptForm, key: &str) -> Cmd {
     let mut command = DECIDE.command(form, 1);
-    command.arg(key).arg(&["0", "server", "0", "probe", "1", "1", "0", "0", "1", "0", "0", "0"]);
+    command.arg(key).arg(&["0", "server", "0", "probe", "1", "1", "0", "1", "0", "0", "0", "0"]);
     command
 }
 
@@ -53,9 +53,10 @@ pub fn batch(form: ScriptForm, Batch { operations, hosting, now, deadline }: Bat
         Hosting::Cluster => "cluster",
         Hosting::OneKey => "onekey",
     };
-    let steps: Vec<_> = operations.chunk_by(is_same_step).collect();
-    if let [[first, ..]] = steps[..]
+    let groups: Vec<_> = operations.chunk_by(has_same_heading).collect();
+    if let [[first, rest @ ..]] = groups[..]
         && let Some(part) = plain_call_of(first)
+        && rest.iter().all(|each| each.member == first.member && plain_call_of(each).is_some())
     {
         let Limiter { policy, cells, caller, .. } = &*part.limiter;
         let window = &policy.windows[0];
@@ -65,14 +66,17 @@ pub fn batch(form: ScriptForm, Batch { operations, hosting, now, deadline }: Bat
         return command;
     }
     let mut policies: Vec<&Part> = Vec::new();
-    for part in steps.iter().flat_map(|same| &same[0].parts) {
+    for part in groups.iter().flat_map(|same| &same[0].parts) {
         if !policies.iter().any(|known| has_same_policy(known, part)) {
             policies.push(part);
         }
     }
     command.arg(word).arg(policies.len());
     policies.iter().for_each(|part| add_policy(&mut command, part, now));
-    steps.iter().for_each(|same| add_step(&mut command, &same[0], same.len(), &policies));
+    for steps in groups {
+        add_heading(&mut command, steps, &policies);
+        steps.iter().for_each(|operation| add_step(&mut command, operation));
+    }
     command
 }
 
@@ -89,12 +93,12 @@ fn has_same_policy(a: &Part, b: &Part) -> bool {
         && (&a.demand.limits, a.demand.anchor) == (&b.demand.limits, b.demand.anchor)
 }
 
-/// Whether the two differ in nothing but their keys.
-fn is_same_step(a: &Operation, b: &Operation) -> bool {
-    (a.member, a.first_sent) == (b.member, b.first_sent)
-        && a.lone_take()
-            .zip(b.lone_take())
-            .is_some_and(|(a, b)| has_same_policy(a, b) && a.demand.cost == b.demand.cost)
+/// Whether the two differ only in their keys, ids, amounts and extras.
+fn has_same_heading(a: &Operation, b: &Operation) -> bool {
+    let shape = |it: &Operation| (it.calls(), it.first_sent, it.parts.len(), extras_in(&it.action));
+    name_of(&a.action) == name_of(&b.action)
+        && shape(a) == shape(b)
+        && a.parts.iter().zip(&b.parts).all(|(a, b)| has_same_policy(a, b))
 }
 
 /// The longer window of another limiter with the same keys, or 0.
@@ -146,35 +150,44 @@ fn add_id(command: &mut Cmd, member: u64, is_reserved: bool) -> &mut Cmd {
     if is_reserved { command.arg(format!("r{member}")) } else { command.arg(member) }
 }
 
-fn add_step(command: &mut Cmd, operation: &Operation, times: usize, policies: &[&Part]) {
-    let Operation { action, parts, member, first_sent, .. } = operation;
-    command.arg(name_of(action)).arg(times).arg(operation.calls());
-    add_id(command, *member, matches!(action, Action::Decide { reserves: true, .. }));
+fn extras_in(action: &Action) -> usize {
+    match action {
+        Action::Decide { verb: Verb::Lease { .. }, .. } | Action::Settle { .. } => 1,
+        Action::Refund(_) => 3,
+        Action::Override(given) => 2 * given.limits.len(),
+        _ => 0,
+    }
+}
+
+fn add_heading(command: &mut Cmd, steps: &[Operation], policies: &[&Part]) {
+    let first @ Operation { action, parts, first_sent, .. } = &steps[0];
+    command.arg(name_of(action)).arg(steps.len()).arg(first.calls());
     command.arg(first_sent).arg(parts.len());
     for part in parts {
         command.arg(policies.iter().take_while(|each| !has_same_policy(each, part)).count() + 1);
-        command.arg(match action {
-            Action::Refund(refund) => refund.units,
-            Action::Block { duration } => *duration,
-            Action::Override(given) => given.duration,
-            Action::History { after } => *after,
-            _ => part.demand.cost,
-        });
     }
+    command.arg(extras_in(action));
+}
+
+fn add_step(command: &mut Cmd, Operation { action, parts, member, .. }: &Operation) {
     match action {
-        Action::Decide { verb: Verb::Lease { duration }, .. } => command.arg(1).arg(duration),
+        Action::Decide { verb, reserves } => {
+            add_id(command, *member, *reserves);
+            parts.iter().for_each(|part| _ = command.arg(part.demand.cost));
+            if let Verb::Lease { duration } = verb { command.arg(duration) } else { command }
+        }
         Action::Refund(refund) => {
             let admission = refund.balance.admission;
-            add_id(command.arg(3), admission.member, admission.is_reserved);
+            add_id(command.arg(member).arg(refund.units), admission.member, admission.is_reserved);
             command.arg(admission.units).arg(admission.at)
         }
-        Action::Settle { admission, cost: Some(cost) } => {
-            command.arg(3).arg(admission.member).arg(admission.units).arg(cost)
-        }
-        Action::Settle { admission, .. } | Action::Renew(admission) => {
-            command.arg(2).arg(admission.member).arg(admission.units)
-        }
-        Action::Override(given) => command.arg(2 * given.limits.len()).arg(&given.limits),
-        _ => command.arg(0),
+        Action::Settle { admission, cost } => add_id(command, admission.member, true)
+            .arg(cost.map_or(-1, i128::from))
+            .arg(admission.units),
+        Action::Renew(admission) => add_id(command, admission.member, true).arg(admission.units),
+        Action::Block { duration } => command.arg(member).arg(duration),
+        Action::Override(given) => command.arg(member).arg(given.duration).arg(&given.limits),
+        Action::History { after } => command.arg(member).arg(after),
+        Action::Unblock | Action::Reset | Action::Probe => command.arg(member).arg(0),
     };
 }

@@ -17,7 +17,7 @@ pub struct Members {
 impl Members {
     pub fn assign(&mut self, batch: &mut [Operation]) -> Result<()> {
         // A member need only be unique within its key. Takes on different keys share one, which
-        // makes them one step of the script.
+        // lets them be one plain call.
         let mut shared = None;
         for operation in batch.iter_mut().filter(|operation| operation.member == 0) {
             let calls = operation.calls();
