@@ -56,7 +56,7 @@ local SLACK = 0.25
 local SLICE = 1000
 local budget = 2 * SLICE
 
--- This and PEXPIRETIME both came with Redis 7.
+-- This and PEXPIRETIME, which the short cuts need, both came with Redis 7.
 local hasExpireTime = redis.REDIS_VERSION_NUM ~= nil
 local hasShortCuts = hasExpireTime
 
@@ -142,7 +142,7 @@ if isPlainCall then
         and used < longest
         and redis.pcall('ZADD', key, 'NX', now, name) == 1
         and (not left or pcall(renewKey, key, renewed, left))
-      reply[index + 1], isAnswered = isAdmitted and used, isAnswered and isAdmitted
+      reply[index + 1], isAnswered = isAdmitted and used or false, isAnswered and isAdmitted
     end
     if isAnswered then
       return reply
@@ -216,14 +216,16 @@ local function unitsOf(member)
   return units and tonumber(units) or 1
 end
 
+-- A batch has few amounts, and formatting one is dear.
 local suffixes = {}
 
-local function memberFor(name, units)
-  if units == 1 and byte(name) ~= RESERVED then
-    return name
-  end
+local function withUnits(name, units)
   suffixes[units] = suffixes[units] or format(':%d', units)
   return name .. suffixes[units]
+end
+
+local function memberFor(name, units)
+  return units == 1 and byte(name) ~= RESERVED and name or withUnits(name, units)
 end
 
 -- The name of the entry for a step's call. A run of calls counts up from the step's id.
@@ -237,7 +239,7 @@ end
 
 -- The entry that takes the place of a step's reservation.
 local function settledMember(part, step, cost)
-  return format('%s%s:%d', part.policy.tag, sub(step.id, -15), cost)
+  return withUnits(part.policy.tag .. sub(step.id, -15), cost)
 end
 
 -- The arguments ---------------------------------------------------------------------------------
@@ -364,12 +366,13 @@ end
 
 -- Most steps admit calls that fit, or settle one, on keys that have no block, override, claim or
 -- lease. This section does for them what the rules after it would, in a fraction of the time. At
--- anything else it gives up and leaves the keys as they were, so the rules can be read without it.
+-- anything else it gives up before it writes, so the rules can be read without it.
 -- Redis 6 goes without it, so the model tests hold both ways to the same answers.
 
 -- A glance at a key tells its part the units that are `used`. Unless the key is plain, the part gets
--- the `total`'s member and its `units`, and the count of `receipts` if there is one. If the key is new
--- or its upkeep is due, it gets the members to remove as `left`.
+-- the `total`'s member and its `units`, and the count of `receipts`. If the key is new or its upkeep is
+-- due, it gets the members to remove as `left`. All this holds for the next step too while `glanced` is
+-- that step's key, as with a global one. So a step that takes no short cut must clear `glanced`.
 
 -- Reads the marks and the entries up to `upTo`, if no other window has a total. Returns what it read,
 -- the position of the first entry, and the total's `from`.
@@ -377,7 +380,7 @@ local function glanceAtTotal(part, upTo)
   local prefix = part.policy.totalPrefix
   local front =
     call('ZRANGEBYSCORE', part.key, '-inf', upTo, 'WITHSCORES', 'LIMIT', '0', FRONT_TEXT)
-  local total, from, units, receipts, gone, first = false, 0, 0, false, 0, 1
+  local total, from, units, receipts, gone, first = false, 0, 0, 0, 0, 1
   for at = 1, #front, 2 do
     local member, score = front[at], front[at + 1] + 0
     if score >= 0 then
@@ -466,8 +469,7 @@ local function verdictAtGlance(part)
   return { verdict }
 end
 
--- Works out the part's `member` and its `answer`, if its calls fit. What was known after the step
--- before still holds for a key that they share, such as a global one.
+-- Works out the part's `member` and its `answer`, if its calls fit.
 local function fitsAtGlance(part, calls)
   local key, policy = part.key, part.policy
   if part.glanced ~= key and not glanceAt(part, key, policy) then
@@ -486,71 +488,52 @@ local function fitsAtGlance(part, calls)
   part.answer = calls == 1 and used or { { calls, ALLOWED_AS_ONE, now, 0, used, now } }
   -- An earlier copy of a run may have given each call its own entry.
   return part.units + units < 1e15
-    and (part.receipts or 0) < MOST_RECEIPTS
+    and part.receipts < MOST_RECEIPTS
     and (calls == 1 or not call('ZSCORE', key, memberFor(name, part.amount)))
 end
 
+-- The rules answer for a step that was sent before. On a plain key, the step's first write shows that.
 local function canTakeAtGlance(parts)
   for index = 1, #parts do
-    if not fitsAtGlance(parts[index], current.calls) then
+    local part = parts[index]
+    if
+      not fitsAtGlance(part, current.calls)
+      or (index > 1 or part.total) and call('ZSCORE', part.key, part.member)
+    then
       return false
     end
   end
   return true
 end
 
--- Adds the part's entry and moves its marks. Returns false if an earlier copy of the step had made the
--- entry. LT then keeps its date, while the scores of the marks only fall.
-local function addAtGlance(part)
-  local key, member, total, ahead = part.key, part.member, part.total, part.policy.ahead
-  if not total then
-    return call('ZADD', key, 'NX', now, member) == 1
+local function addWithTotal(part, units)
+  local key, policy = part.key, part.policy
+  part.units = part.units + units
+  if policy.ahead > 0 or current.reserves then
+    part.receipts = part.receipts + 1
+    local date, receipts = now + policy.ahead, -1 - part.receipts
+    call('ZADD', key, date, part.member, -1 - part.units, part.total, receipts, 'receipts')
+  else
+    call('ZADD', key, now, part.member, -1 - part.units, part.total)
   end
-  local score, new = -1 - (part.units + current.calls * part.amount), part.left and 2 or 1
-  if ahead == 0 and not current.reserves then
-    return call('ZADD', key, 'LT', now, member, score, total) == new
-  end
-  local receipts = -1 - ((part.receipts or 0) + 1)
-  return call('ZADD', key, 'LT', now + ahead, member, score, total, receipts, 'receipts')
-    == (part.receipts and new or new + 1)
-end
-
-local function undoAtGlance(part, hasAdded)
-  local gone = { hasAdded and part.member or nil }
-  if part.total then
-    call('ZADD', part.key, -1 - part.units, part.total, -1 - (part.receipts or 0), 'receipts')
-    gone[#gone + 1] = part.left and part.total or nil
-    gone[#gone + 1] = not part.receipts and 'receipts' or nil
-  end
-  if gone[1] then
-    call('ZREM', part.key, unpack(gone))
+  if part.used > policy.cells and isTurnToJoin() then
+    longLogs[key] = policy
   end
 end
 
 local function takeAtGlance(parts)
   for index = 1, #parts do
-    if not addAtGlance(parts[index]) then
-      for added = 1, index do
-        undoAtGlance(parts[added], added < index)
-      end
+    local part = parts[index]
+    local units = current.calls * part.amount
+    part.used = part.used + units
+    if part.total then
+      addWithTotal(part, units)
+    elseif call('ZADD', part.key, 'NX', now, part.member) == 0 then
       return false
     end
-  end
-  for index = 1, #parts do
-    local part = parts[index]
-    local policy, total, units = part.policy, part.total, current.calls * part.amount
-    part.used = part.used + units
-    if total then
-      part.units = part.units + units
-      if policy.ahead > 0 or current.reserves then
-        part.receipts = (part.receipts or 0) + 1
-      end
-      if part.used > policy.cells and isTurnToJoin() then
-        longLogs[part.key] = policy
-      end
-    end
     if part.left then
-      renewKey(part.key, stamped(policy.expiry, total and OTHER_STAMP or policy.stamp), part.left)
+      local stamp = part.total and OTHER_STAMP or part.policy.stamp
+      renewKey(part.key, stamped(part.policy.expiry, stamp), part.left)
       part.left = false
     end
   end
@@ -568,7 +551,7 @@ local function canSettleAtGlance(parts)
     and part.date + 0 > part.policy.start
     and part.units >= 0
     and part.units + part.amount < 1e15
-    and (part.receipts or 0) > 0
+    and part.receipts > 0
 end
 
 local function settleAtGlance(parts)
@@ -1398,7 +1381,7 @@ end
 -- Calls that are admitted together can share an entry, but that makes a plain key need totals.
 local function mayShareEntry(part, calls)
   local isWorthIt = calls >= 32 and part.policy.limits[part.policy.longest] > 1000
-  return calls > 1 and (part.log.totals ~= NONE or part.amount > 1 or isWorthIt)
+  return calls > 1 and (part.log.totals ~= NONE or not part.mayBePlain or isWorthIt)
 end
 
 local function admit(part, step, offset, calls)

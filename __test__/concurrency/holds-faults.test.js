@@ -174,7 +174,12 @@ test('three processes never run over 10 tasks, while one is killed and one froze
 
 test("under 'memory', the holds that this process has count in an outage", async () => {
   const proxy = await started(startProxy(redis.current));
-  const jobs = createHolds({ redisUrl: proxy.url, maxConcurrent: 2, fallback: 'memory' });
+  const jobs = createHolds({
+    redisUrl: proxy.url,
+    maxConcurrent: 2,
+    fallback: 'memory',
+    timeoutMs: 1000,
+  });
   const held = await atOnce(2, () => jobs.limit('a'));
   proxy.isBroken = true;
   proxy.cut();

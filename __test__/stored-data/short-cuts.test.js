@@ -21,6 +21,7 @@ const POLICIES = {
   tokens: policy([2000, 60]),
   tiers: policy([500, 4], [2000, 12]),
   streams: policy(['h2000', 6]),
+  billed: policy([`${START}-${START + 86_400_000}`, 150]),
 };
 const NAMES = Object.keys(POLICIES);
 
@@ -117,6 +118,21 @@ test.each([
   expect(await stored()).toEqual(before);
 });
 
+test('a copy that comes after the clock has stepped back leaves its entry as it was', async () => {
+  const [send, { admin }] = [await open(SCRIPT, ''), redis.current];
+  const take = (id) => ({
+    verb: 'take',
+    names: ['tokens'],
+    steps: [{ id, users: [0], amounts: [2] }],
+  });
+  const id = nextId();
+  await send(0, take(nextId()));
+  await send(400, take(id));
+  const before = await admin.zrange('tokens0', 0, -1, 'WITHSCORES');
+  await send(100, take(id));
+  expect(await admin.zrange('tokens0', 0, -1, 'WITHSCORES')).toEqual(before);
+});
+
 test('a key whose upkeep finds many entries stays plain, and loses just those', async () => {
   const { admin } = redis.current;
   const run = await loadWithClock(admin);
@@ -125,4 +141,20 @@ test('a key whose upkeep finds many entries stays plain, and loses just those', 
   for (let nth = 0; nth < 300; nth++) await take(nth);
   expect([await take(2000), await take(10_199)]).toEqual([300, 101]);
   expect(await admin.zcard('a')).toBe(102);
+});
+
+test('a copy of a run finds the entries that it made while the key was plain', async () => {
+  const send = await open(SCRIPT, '');
+  const take = (calls, id, amount) =>
+    send(0, {
+      verb: 'take',
+      calls,
+      names: ['tokens'],
+      steps: [{ id, users: [0], amounts: [amount] }],
+    });
+  const id = nextId();
+  await take(3, id, 1);
+  await take(1, nextId(), 5);
+  await take(3, id, 1);
+  expect(await take(1, nextId(), 1)).toEqual([8]);
 });
