@@ -54,7 +54,7 @@ local SLACK = 0.25
 -- Redis's Lua can't unpack many more values either. Once this call has used up its budget of entries,
 -- upkeep waits, and a step that needs another walk is answered with AGAIN.
 local SLICE = 1000
-local budget = 2 * SLICE
+local budget = SLICE
 
 -- This and PEXPIRETIME, which the short cuts need, both came with Redis 7.
 local hasExpireTime = redis.REDIS_VERSION_NUM ~= nil
@@ -100,7 +100,7 @@ local function countPlain(key, length, tag, rounded, renewed, mayBeCluster)
   end
   local left = false
   if expiry < now + length then
-    local most = budget < 1 and 1 or budget < SLICE and budget or SLICE
+    local most = budget < 1 and 1 or budget > SLICE and SLICE or budget
     left = call('ZRANGEBYSCORE', key, '-inf', now - rounded, 'LIMIT', '0', most)
     budget = budget - #left
     for index = 1, #left do
