@@ -82,7 +82,8 @@ impl Judge<'_> {
         let log = &self.logs[&call.parts[0].key];
         let is_overtaken = matches!(&call.action, Action::Refund(it) if !it.balance.admission.is_reserved)
             && log.is_crowded
-            && log.written_at >= call.made_at
+            // A lease's unused units go back unseen, which may join cells too.
+            && (log.written_at >= call.made_at || self.plan.theme == Theme::Leases)
             && log.entries[call.entries[0]].earliest + RESEND_MS <= self.latest;
         is_overtaken || self.now >= call.made_at + RESEND_MS && call.parts.iter().any(has_forgotten)
     }
@@ -93,10 +94,17 @@ impl Judge<'_> {
         let spans = windows.map(|window| {
             let span = Span::of(part, window, self.now);
             let is_joined = has_cells && span.ends.is_none() && !part.limiter.policy.holds;
-            // Cells that were made for a longer window come into this one if the clock steps back.
-            let is_coarse = self.plan.theme == Theme::ClockSteps;
-            let length =
-                if is_coarse { part.limiter.policy.longest_window() } else { window.length };
+            // Cells that were made for a longer window come into this one if the clock steps back,
+            // or if its limiter was away.
+            let length = match self.plan.theme {
+                Theme::ClockSteps => part.limiter.policy.longest_window(),
+                Theme::SharedPrefix
+                    if self.logs[&part.key].is_just_back(window.length, self.now) =>
+                {
+                    LONGEST_WINDOW_MS
+                }
+                _ => window.length,
+            };
             Span { slack: if is_joined { length / self.plan.cells } else { 0 }, ..span }
         });
         spans.collect()
@@ -124,6 +132,7 @@ impl Judge<'_> {
         let (earliest, latest) = (self.now + ahead, date.max(self.latest) + ahead);
         let log = self.logs.get_mut(&part.key).unwrap();
         log.entries.push(Entry { earliest, latest, units, has_receipt, kept_for });
+        limiter.policy.windows.iter().for_each(|window| log.record_use(window.length, self.now));
         let held = |span: &Span| log.entries.iter().filter(|each| each.latest > span.start).count();
         log.is_crowded =
             log.is_crowded || spans.iter().any(|span| held(span) as u64 > self.plan.cells);
@@ -266,13 +275,13 @@ impl Judge<'_> {
             let room_at = match quota.limit.checked_sub(cost) {
                 None if usual_room.is_some() => {
                     let (first, last) = log.falls_to(*span, usual_room.unwrap()).into_inner();
-                    let last = if used > MOST_UNITS / 2 { now + length } else { last };
+                    let last = if used.max(cost) > MOST_UNITS / 2 { now + length } else { last };
                     first.max(log.overridden_until)..=last.max(log.overridden_until)
                 }
                 None => span.ends.map_or(now + length..=now + length, |ends| ends..=ends),
                 Some(room) if used <= room => now..=now,
                 // The walk meets a refund before its admission, and may then round past 2^53.
-                Some(_) if used > MOST_UNITS / 2 => now..=now + length,
+                Some(_) if used.max(cost) > MOST_UNITS / 2 => now..=now + length,
                 Some(room) => log.has_room_at(*span, room, usual_room),
             };
             let opens_at = |room_at: u64| {
@@ -376,8 +385,13 @@ impl Judge<'_> {
         let entry = &mut log.entries[call.entries[0]];
         let (is_open, is_made) = (entry.has_receipt || !is_reserved, answer > 0);
         assert!(!is_made || is_open && may, "a change was made to an admission that is gone");
+        // A refund looks for its cell by its date, which a step of the clock may have moved.
+        let has_lost_cell = self.plan.theme == Theme::ClockSteps
+            && log.is_crowded
+            && !is_reserved
+            && entry.earliest < entry.latest;
         assert!(
-            is_made || !(is_open && must) || may_be_unsure,
+            is_made || !(is_open && must) || may_be_unsure || has_lost_cell,
             "a change was not made to {entry:?}"
         );
         let has_turned = spans.iter().any(|span| span.ends.is_some() && !span.may_count(entry));

@@ -1,4 +1,4 @@
-//! Holds the engine and both stores to one naive model. `SEEDS=2000` runs it longer, and `SEEDS=7..8`
+//! Holds the engine and both stores to one naive model. `SEEDS=200` runs it longer, and `SEEDS=7..8`
 //! runs one trial again, which is too little for the coverage checks that follow.
 
 mod coverage;

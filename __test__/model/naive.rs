@@ -1,5 +1,6 @@
 //! The model: a list of everything that was ever admitted, which is searched whole each time.
 
+use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
 use redis_sliding_window_limiter_rs::model::operation::Part;
@@ -31,6 +32,8 @@ pub struct Log {
     pub is_crowded: bool,
     /// The latest time at which a call may have joined cells.
     pub written_at: u64,
+    /// By a window's length: when its limiter last added an entry, and last did so after a pause.
+    pub uses: HashMap<u64, (u64, u64)>,
 }
 
 /// A window as it stands at one moment.
@@ -125,6 +128,17 @@ impl Log {
         let given = self.overrides.iter().find(|(each, _)| each == name || each.is_empty());
         let given = given.filter(|_| self.overridden_until > now);
         given.map_or_else(|| part.limits().nth(window).unwrap(), |(_, limit)| *limit)
+    }
+
+    /// Whether a window may count cells that were made while its limiter was away.
+    pub fn is_just_back(&self, length: u64, now: u64) -> bool {
+        let (last, returned) = self.uses.get(&length).copied().unwrap_or_default();
+        now > last + length || now < returned + length
+    }
+
+    pub fn record_use(&mut self, length: u64, now: u64) {
+        let (last, returned) = self.uses.entry(length).or_default();
+        (*last, *returned) = (now, if now > *last + length { now } else { *returned });
     }
 
     /// Entries keep their places, since calls refer to them by those.
