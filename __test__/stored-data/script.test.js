@@ -66,6 +66,11 @@ describe('the plain call', () => {
     expect(await redis.current.admin.dbsize()).toBe(0);
   });
 
+  test.each([0, 1000.5])('refuses a window of %p ms', async (length) => {
+    const args = [0, length, 0, 1, length, 5, nextId()];
+    await expect(send(['a'], args)).rejects.toThrow(/whole number of ms/);
+  });
+
   test('fails only the keys that hold no log', async () => {
     await redis.current.admin.zadd('scores', 12, 'ada');
     const [, ...answers] = await send(['a', 'scores', 'b'], [...FIVE_A_MINUTE, nextId()]);
